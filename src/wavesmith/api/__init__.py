@@ -1,0 +1,1 @@
+"""The public functions. They join the compiler, the judge and the devices."""

@@ -1,0 +1,27 @@
+"""The one exception that wavesmith raises, and help with wording it."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """A refusal. The message names the cause and the way out."""
+
+    __module__ = "wavesmith"
+
+
+def excerpt(value: object, limit: int = 60) -> str:
+    """Quote what the user gave on one short line."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> Error:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    from difflib import get_close_matches
+
+    known = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in known}
+    nearest = get_close_matches(str(name).lower()[:80], by_lower_case, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    listed = f" Choose from: {', '.join(known)}." if known else " There is none to choose from."
+    return Error(f"unknown {kind} {excerpt(name)}.{hint}{listed}")

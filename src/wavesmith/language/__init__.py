@@ -1,0 +1,1 @@
+"""Expressions, their graph and the functions that they may call. Shared by the compiler and the judge."""

@@ -1,0 +1,124 @@
+"""Source-graph construction, with the checks that text and traced functions have in common."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.formats import BOOL, I32, Format
+from wavesmith.language.functions import FUNCTIONS, public_functions
+from wavesmith.language.graph import Node, Op, call, compare, const, convert, is_const, leaf, select, walk
+
+FORMS = ("grad", "where")  # called like functions, but part of the language
+_OTHER_NAMES = {
+    "leakyrelu": "leaky_relu",
+    "clippedrelu": "clipped_relu",
+    "clip": "clamp",
+    "minimum": "min",
+    "maximum": "max",
+    "logistic": "sigmoid",
+    "ln": "log",
+    "pow": "power",
+}
+
+
+@dataclass
+class Scope:
+    """The names of one expression, and the operations on its values."""
+
+    compute: Format
+    arithmetic: Format
+    scalars: Sequence[str] = ()
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    leaves: dict[str, Node] = field(default_factory=dict)  # filled in order of first appearance
+
+    def name(self, name: str) -> Node:
+        if name not in self.leaves:
+            op, default = (Op.SCALAR, self.arithmetic) if name in self.scalars else (Op.INPUT, self.compute)
+            fmt = self.formats.get(name, default)
+            if fmt.is_float and self.arithmetic is I32:
+                raise Error(f"{name} is {fmt}, which i32 arithmetic cannot hold; use compute='f32'")
+            self.leaves[name] = leaf(op, name, fmt)
+        return convert(self.leaves[name], self.arithmetic)
+
+    def number(self, value: float) -> Node:
+        if self.arithmetic is I32:
+            if not (-(2**31) <= value < 2**31 and value == int(value)):
+                raise Error(f"{excerpt(value)} is not an i32; use a whole number in range, or compute='f32'")
+        elif value != 0 and (isinstance(value, int) or math.isfinite(value)):
+            rounded = math.inf if abs(value) > 1.7e308 else self.arithmetic.round(value)
+            if math.isinf(rounded):
+                raise Error(f"{excerpt(value)} is too large for {self.arithmetic}; compute in a wider format")
+        return const(value, self.arithmetic)
+
+    def value(self, operand: Node) -> Node:
+        """A comparison used as a number is 1 or 0."""
+        return self.where(operand, self.number(1), self.number(0)) if operand.fmt is BOOL else operand
+
+    def where(self, condition: Node, if_true: Node, if_false: Node) -> Node:
+        """`if_true` where the condition holds or is not zero."""
+        if_true, if_false = self.value(if_true), self.value(if_false)
+        if is_const(condition):
+            return if_true if condition.attr else if_false
+        if condition.op is Op.SELECT and any(is_const(arm) for arm in condition.args[1:]):  # and, or, not
+            test, first, second = condition.args
+            return select(test, self.where(first, if_true, if_false), self.where(second, if_true, if_false))
+        return select(condition if condition.fmt is BOOL else compare("ne", condition, 0), if_true, if_false)
+
+    def both(self, a: Node, b: Node) -> Node:
+        return self.where(a, b, self.number(0))
+
+    def either(self, a: Node, b: Node) -> Node:
+        return self.where(a, self.number(1), b)
+
+    def negation(self, a: Node) -> Node:
+        return self.where(a, self.number(0), self.number(1))
+
+    def binary(self, symbol: str, a: Node, b: Node) -> Node:
+        a, b = self.value(a), self.value(b)
+        match symbol:
+            case "+":
+                return a + b
+            case "-":
+                return a - b
+            case "*":
+                return a * b
+            case "/" | "**":
+                return self.call("divide" if symbol == "/" else "power", [a, b], {})
+        return compare(symbol, a, b)
+
+    def call(self, written: str, args: Sequence[Node], keywords: Mapping[str, Node]) -> Node:
+        name = _OTHER_NAMES.get(written.lower(), written.lower())
+        if name == "where":
+            return self.where(*_bind("where", ("condition", "a", "b"), args, keywords))
+        if name == "grad":
+            return self._grad(*_bind("grad", ("f", "x"), args, keywords))
+        if name not in FUNCTIONS:
+            raise unknown("function", written, [*public_functions(), *FORMS])
+        function = FUNCTIONS[name]
+        if name in ("min", "max") and len(args) > 2:
+            args = [self.call(name, args[:-1], {}), args[-1]]
+        omitted = {key: value for key, value in function.defaults.items() if key in function.parameters[len(args) :]}
+        named = {key: self.number(value) for key, value in omitted.items()} | dict(keywords)
+        operands = [self.value(arg) for arg in _bind(name, function.parameters, args, named)]
+        function.check_arithmetic(operands)
+        return call(name, *operands)
+
+    def _grad(self, value: Node, variable: Node) -> Node:
+        from wavesmith.language.derivative import derivative
+
+        named = variable.args[0] if variable.op is Op.CONVERT else variable
+        if named.op not in (Op.INPUT, Op.SCALAR) and variable not in walk([value]):
+            raise Error("grad(f, x) takes an input, a scalar or a step of f as x, as in grad(gelu(x), x)")
+        return derivative(self.value(value), variable)
+
+
+def _bind(name: str, parameters: Sequence[str], args: Sequence[Node], keywords: Mapping[str, Node]) -> list[Node]:
+    signature = f"{name}({', '.join(parameters)})"
+    for key in keywords:
+        if key not in parameters[len(args) :]:
+            raise Error(f"{signature} has no argument {excerpt(key)} left to give")
+    if len(args) + len(keywords) != len(parameters):
+        count = f"{len(parameters)} argument{'s' * (len(parameters) > 1)}"
+        raise Error(f"{name} takes {count}, not {len(args) + len(keywords)}: write {signature}")
+    return [*args, *(keywords[key] for key in parameters[len(args) :])]

@@ -1,0 +1,10 @@
+"""Every function of the language. Each is one definition: reference, bound, derivative and recipes side by side."""
+
+from wavesmith.language.functions import piecewise
+from wavesmith.language.functions.definition import FUNCTIONS, Function
+
+__all__ = ["FUNCTIONS", "Function", "piecewise", "public_functions"]
+
+
+def public_functions() -> list[str]:
+    return sorted(name for name, function in FUNCTIONS.items() if function.public)

@@ -1,0 +1,130 @@
+"""What it takes to define a function."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from wavesmith.errors import Error
+from wavesmith.formats import F16, F32, Format
+from wavesmith.language.graph import Node, Op
+from wavesmith.language.precision import BOUND_IN_ROUNDOFFS, Precision
+
+Array: TypeAlias = Any  # float64, NumPy's or CuPy's: use only calls that both answer
+
+
+class Span(NamedTuple):
+    """What is known of a value when compiling. `nan` is whether it may be a NaN that has to be kept."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    nan: bool = True
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a back end offers beyond the primitives that all have."""
+
+    natives: frozenset[tuple[Op, Format]] = frozenset()  # of MULZ, TANH, MINIMUM and MAXIMUM
+    clamp_zeroes_nan: bool = True  # CLAMP01(NaN) is 0
+    f32_denormals: bool = True
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call that a recipe is asked for."""
+
+    fmt: Format  # of the arithmetic
+    precision: Precision
+    machine: Machine
+    spans: tuple[Span, ...]  # of the arguments
+    narrow_output: bool = False  # the result goes on to a 16-bit float, so small values need relative accuracy
+
+    def has(self, op: Op) -> bool:
+        return (op, self.fmt) in self.machine.natives
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The error that a function may have at exact arguments."""
+
+    text: str  # for the manual and reports
+    # (reference value, arguments, arithmetic format, precision) -> the largest absolute error
+    allowed: Callable[[Array, Sequence[Array], Format, Precision], Array]
+
+
+EXACT = Bound("exact", lambda ref, args, fmt, precision: np.zeros_like(ref))
+ACTIVATION = Bound(
+    "6u·max(|ref|, 1)",
+    lambda ref, args, fmt, precision: BOUND_IN_ROUNDOFFS * fmt.unit_roundoff * np.maximum(np.abs(ref), 1),
+)
+
+# (site, *arguments) -> a graph of primitives, or None where it does not apply
+Recipe: TypeAlias = Callable[..., Node | None]
+
+
+@dataclass
+class Function:
+    name: str
+    summary: str
+    parameters: tuple[str, ...]
+    defaults: Mapping[str, float]
+    reference: Callable[..., Array]  # in float64, with the limit at ±inf and NaN for NaN
+    bound: Bound
+    # (*arguments) -> the partial derivative by each, as source graphs
+    derivative: Callable[..., Sequence[Node | float]]
+    # The arithmetic that it exists in. In f16, a call that no recipe takes is computed in f32.
+    arithmetic: tuple[Format, ...] = (F32, F16)
+    # (*other arguments) -> the values of the first argument between which the function is monotonic
+    turning_points: Callable[..., Sequence[Array]] = lambda *others: ()
+    public: bool = True  # False for what an operator or a derivative calls
+    recipes: list[Recipe] = field(default_factory=list)  # the cheapest of those that apply is used
+
+    @property
+    def signature(self) -> str:
+        shown = [f"{name}={self.defaults[name]:g}" if name in self.defaults else name for name in self.parameters]
+        return f"{self.name}({', '.join(shown)})"
+
+    def recipe(self, build: Recipe) -> Recipe:
+        self.recipes.append(build)
+        return build
+
+    def check_arithmetic(self, args: Sequence[Node]) -> None:
+        if args[0].fmt not in self.arithmetic:
+            works = " or ".join(f"compute={fmt.name!r}" for fmt in self.arithmetic)
+            raise Error(f"{self.name} does not exist in {args[0].fmt} arithmetic; use {works}")
+
+    def enclose(self, *intervals: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The least and greatest reference value over a box of arguments; NaN where every corner gives NaN."""
+        (low, high), *others = intervals
+        values = []
+        with np.errstate(all="ignore"):
+            for corner in product(*others):
+                inner = [np.clip(point, low, high) for point in self.turning_points(*corner)]
+                values += [self.reference(x, *corner) for x in (low, high, *inner)]
+        least = greatest = values[0]
+        for value in values[1:]:
+            least, greatest = np.fmin(least, value), np.fmax(greatest, value)
+        return least, greatest
+
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+def function(*, name: str = "", **properties: Any) -> Callable[[Callable[..., Array]], Function]:
+    """Define a function by its float64 reference, whose docstring is its line in the manual."""
+
+    def define(reference: Callable[..., Array]) -> Function:
+        parameters = inspect.signature(reference).parameters
+        defaults = {key: p.default for key, p in parameters.items() if p.default is not p.empty}
+        defined = Function(
+            name or reference.__name__, reference.__doc__ or "", tuple(parameters), defaults, reference, **properties
+        )
+        FUNCTIONS[defined.name] = defined
+        return defined
+
+    return define

@@ -1,0 +1,48 @@
+"""What a precision promises."""
+
+import math
+from dataclasses import dataclass
+
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.formats import Format
+
+BOUND_IN_ROUNDOFFS = 6  # an activation's error is at most this many unit roundoffs, times max(|ref|, 1)
+ACCURATE_ULPS = 8
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str  # "standard", "fast", "accurate" or "tolerance"
+    tolerance: float = 0.0
+
+    @property
+    def keeps_specials(self) -> bool:
+        """Whether NaN stays NaN, and ±inf gives the limit, through a function."""
+        return self.name in ("standard", "accurate")
+
+    def __str__(self) -> str:
+        return f"{self.tolerance:g}" if self.tolerance else self.name
+
+
+STANDARD, FAST, ACCURATE = Precision("standard"), Precision("fast"), Precision("accurate")
+
+
+def find_precision(given: object, arithmetic: Format) -> Precision:
+    """The precision that a name, a number, or a number as text means."""
+    if isinstance(given, Precision):
+        return given
+    named = {precision.name: precision for precision in (STANDARD, FAST, ACCURATE)}
+    text = str(given).strip().lower()
+    if text in named:
+        return named[text]
+    try:
+        tolerance = float(text)
+    except ValueError:
+        raise Error(f"{unknown('precision', given, named)} Or give a tolerance such as 1e-3.") from None
+    best = BOUND_IN_ROUNDOFFS * arithmetic.unit_roundoff if arithmetic.is_float else 0
+    if not (math.isfinite(tolerance) and tolerance > 0 and tolerance >= best):
+        raise Error(
+            f"a tolerance of {excerpt(given)} cannot be met. The best available in {arithmetic} arithmetic is "
+            f"{best * 1.005:.3g} times max(|value|, 1); in f32, precision='accurate' also keeps {ACCURATE_ULPS} ULP"
+        )
+    return Precision("tolerance", tolerance)

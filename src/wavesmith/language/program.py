@@ -1,0 +1,143 @@
+"""A program: an expression's source graph, with every choice that fixes what it computes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.formats import BF16, E2M1, F16, F32, F64, I32, Format, find_format
+from wavesmith.language.build import Scope
+from wavesmith.language.graph import Node, Op, walk
+from wavesmith.language.parse import parse
+from wavesmith.language.precision import ACCURATE, Precision, find_precision
+from wavesmith.language.trace import trace
+from wavesmith.targets import Target
+
+Expression: TypeAlias = str | Callable[..., Any]
+
+# What each compute format does its arithmetic in.
+ARITHMETIC = {F32: F32, F16: F16, BF16: F32, F64: F64, I32: I32}
+ROUNDINGS = ("nearest", "stochastic")
+SATURATIONS = ("both", "upper", "lower", "none")
+
+
+@dataclass(frozen=True)
+class Output:
+    value: Node  # in the arithmetic format, before the pack
+    fmt: Format
+    stochastic: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    text: str  # on one line, and safe in a comment of any language that we write
+    inputs: tuple[Node, ...]  # INPUT nodes, in order of first appearance; `attr` is the name
+    scalars: tuple[Node, ...]  # SCALAR nodes, in the order declared
+    outputs: tuple[Output, ...]
+    arithmetic: Format
+    precision: Precision
+    saturate: str = "both"  # which ends of i8 and u8 saturate; at the others the low byte is kept
+
+    @property
+    def stochastic(self) -> bool:
+        return any(output.stochastic for output in self.outputs)
+
+
+def make_program(
+    expression: Expression,
+    target: Target,
+    *,
+    out: object = None,
+    scalars: str | Iterable[str] = (),
+    compute: object = "f32",
+    formats: Mapping[str, object] | None = None,
+    precision: object = "standard",
+    rounding: str = "nearest",
+    saturate: str = "both",
+) -> Program:
+    """Read and check everything that a user says about an expression's meaning."""
+    compute_format = find_format(compute, target)
+    if compute_format not in ARITHMETIC:
+        raise Error(
+            f"{compute_format} is a storage format: compute in {', '.join(map(str, ARITHMETIC))}, "
+            f"and name {compute_format} in `out` or `formats`"
+        )
+    arithmetic = ARITHMETIC[compute_format]
+    chosen_precision = find_precision(precision, arithmetic)
+    if chosen_precision is ACCURATE and arithmetic is not F32:
+        raise Error(f"precision 'accurate' needs f32 arithmetic, not {arithmetic}; use compute='f32' or 'standard'")
+    if not isinstance(formats, Mapping | None):
+        raise Error(f"formats maps names to formats, as in {{'x': 'bf16'}}; got {excerpt(formats)}")
+    named_formats = {name: _storage_format(fmt, target) for name, fmt in (formats or {}).items()}
+    scalar_names = split_names(scalars)
+
+    scope = Scope(compute_format, arithmetic, scalar_names, named_formats)
+    if isinstance(expression, str):
+        text, values = parse(expression, scope)
+    elif callable(expression):
+        text, values = trace(expression, scope)
+    else:
+        raise Error(f"an expression is text such as 'gelu(x)', or a Python function; got {excerpt(expression)}")
+    for kind, names in (("scalar", scalar_names), ("input", named_formats)):
+        for name in names:
+            if name not in scope.leaves:
+                raise unknown(kind, name, scope.leaves)
+    inputs = tuple(leaf for leaf in scope.leaves.values() if leaf.op is Op.INPUT)
+    if not inputs:
+        raise Error(f"{excerpt(text)} has no per-element input; use a name that is not a scalar, such as x")
+    _check_size(values)
+
+    outputs = _outputs(values, compute_format if out is None else out, target, choose("rounding", rounding, ROUNDINGS))
+    saturate = choose("saturate", saturate, SATURATIONS)
+    if saturate != "both" and not any(output.fmt.bits == 8 and not output.fmt.is_float for output in outputs):
+        raise Error(f"saturate={saturate!r} applies to i8 and u8 outputs; other packs have fixed rules")
+    scalar_leaves = tuple(scope.leaves[name] for name in scalar_names)
+    return Program(text, inputs, scalar_leaves, outputs, arithmetic, chosen_precision, saturate)
+
+
+def choose(kind: str, given: object, choices: Sequence[str]) -> str:
+    """One of `choices`, in any letter case."""
+    text = str(given).strip().lower()
+    if text not in choices:
+        raise unknown(kind, given, choices)
+    return text
+
+
+def split_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Names given as a list, or in one text with commas or spaces between."""
+    items = [given] if isinstance(given, str) else [] if given is None else given
+    if not isinstance(items, Iterable):
+        raise Error(f"expected a list of names, not {excerpt(given)}")
+    items = sorted(items) if isinstance(items, set | frozenset) else items  # a set's order changes between runs
+    return tuple(dict.fromkeys(name for item in items for name in str(item).replace(",", " ").split()))
+
+
+MAX_OPERATIONS = 2_000
+
+
+def _check_size(values: Sequence[Node]) -> None:
+    if len(walk(values)) > MAX_OPERATIONS:
+        raise Error(f"the expression has more than {MAX_OPERATIONS} operations; split it into several")
+
+
+def _storage_format(name: object, target: Target) -> Format:
+    fmt = find_format(name, target)
+    if fmt is E2M1:
+        raise Error("e2m1 (fp4) exists only in MX blocks: use ws.gemm or an elementwise kernel with MX scales")
+    return fmt
+
+
+def _outputs(values: Sequence[Node], out: object, target: Target, rounding: str) -> tuple[Output, ...]:
+    names = out.split(",") if isinstance(out, str) else out if isinstance(out, list | tuple) else [out]
+    formats = [_storage_format(name, target) for name in names]
+    if len(formats) == 1:
+        formats *= len(values)
+    if len(formats) != len(values):
+        raise Error(f"the expression has {len(values)} result(s) but `out` names {len(formats)}; give one, or one each")
+    outputs = tuple(
+        Output(value, fmt, rounding == "stochastic" and (fmt.is_fp8 or fmt is BF16))
+        for value, fmt in zip(values, formats, strict=True)
+    )
+    if rounding == "stochastic" and not any(output.stochastic for output in outputs):
+        raise Error(f"stochastic rounding needs a bf16 or 8-bit float output, not {formats[0]}")
+    return outputs

@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `wavesmith --help` never waits for NumPy.
 _HOMES = {
     "compile": "wavesmith.api.compiling",
+    "check": "wavesmith.api.checking",
     "emulate": "wavesmith.api.emulating",
     "gemm": "wavesmith.api.kernels",
     "elementwise": "wavesmith.api.kernels",

@@ -185,11 +185,12 @@ def find_target(name: str | Target, wave: int | None = None) -> Target:
     target = name if isinstance(name, Target) else _named(name)
     if wave is None or wave == target.wave:
         return target
-    if wave != 64 or not target.has(F.WAVE32) or target.family is Family.CDNA5:
-        both = target.has(F.WAVE32) and target.family is not Family.CDNA5
-        raise Error(
-            f"{target} has no wave size {excerpt(wave)}; it runs waves of {'32 or 64' if both else target.wave}"
-        )
+    has_both = target.has(F.WAVE32) and target.family is not Family.CDNA5
+    if wave not in (32, 64) or not has_both:
+        sizes = "32 or 64" if has_both else target.wave
+        raise Error(f"{target} has no wave size {excerpt(wave)}; it runs waves of {sizes}")
+    if wave == 32:
+        return TARGETS[target.name]
     return replace(target, wave=64, features=target.features - {F.VOPD})
 
 

@@ -35,9 +35,9 @@ class Op(Enum):
     CLAMP01 = auto()  # to [0, 1]; NaN gives 0, unless the machine says otherwise
     COPYSIGN = auto()
     ROUND = auto()  # to a whole number, ties to even
-    LDEXP = auto()  # (f32, i32)
-    MANTISSA = auto()  # frexp of an f32: in ±[0.5, 1); 0, inf and NaN pass through
-    EXPONENT = auto()  # frexp of an f32, as i32; 0 for 0, inf and NaN
+    LDEXP = auto()  # (f32 or f64, i32)
+    MANTISSA = auto()  # frexp of an f32 or f64: in ±[0.5, 1); 0, inf and NaN pass through
+    EXPONENT = auto()  # frexp's other part, as i32; 0 for 0, inf and NaN
 
     # Hardware transcendentals: 1 ULP. In f32 they flush subnormal arguments and results.
     EXP2 = auto()
@@ -55,6 +55,9 @@ class Op(Enum):
     SHR = auto()  # logical
     SAR = auto()  # arithmetic
     RANDOM = auto()  # 32 bits drawn for each element from the seed and its index
+
+    ASSUME = auto()  # its operand, known to lie in the Span that is its attr; lowering drops it
+    NATIVE = auto()  # attr: an instruction that a back end has fused its operands into
 
     __hash__ = object.__hash__  # Enum's own is slow, and ops are hashed in every pass
 
@@ -217,5 +220,6 @@ def describe(value: Node, depth: int = 4) -> str:
         return f"{value.attr:.9g}" if value.fmt.is_float else str(int(value.attr))
     if value.op in (Op.INPUT, Op.SCALAR):
         return value.attr
-    name = value.attr or (value.fmt.name if value.op is Op.CONVERT else value.op.name.lower())
+    name = value.fmt.name if value.op is Op.CONVERT else value.op.name.lower()
+    name = value.attr if isinstance(value.attr, str) else name
     return f"{name}({', '.join(describe(arg, depth - 1) for arg in value.args) if depth else '…'})"

@@ -9,7 +9,7 @@ import warnings
 from functools import reduce
 
 from wavesmith.errors import Error, excerpt
-from wavesmith.language.build import FORMS, Scope
+from wavesmith.language.build import Scope
 from wavesmith.language.functions import FUNCTIONS
 from wavesmith.language.graph import Node
 
@@ -74,7 +74,7 @@ def _tokens(text: str) -> list[str]:
 def _tidy(tokens: list[str]) -> str:
     text = " ".join(tokens)
     text = re.sub(r"(?<=\() | (?=[),;])|(?<=\w)(?<!\bif)(?<!\belse)(?<!\band)(?<!\bor)(?<!\bnot) (?=\()", "", text)
-    return re.sub(r"(^|[(,=*/<>+-] ?)- ", r"\1-", text)
+    return re.sub(r"(^|(?:[(,=*/<>+-]|\belse|\bif) ?)- ", r"\1-", text)
 
 
 class _Reader:
@@ -151,7 +151,7 @@ class _Reader:
             return self.steps[name]
         if name in _CONSTANTS:
             return self.scope.number(_CONSTANTS[name])
-        if name in FUNCTIONS and name not in self.scope.scalars and FUNCTIONS[name].public and name not in FORMS:
+        if name in FUNCTIONS and name not in self.scope.scalars and FUNCTIONS[name].public:
             raise Error(f"{name} is a function; call it, as in {FUNCTIONS[name].signature}, or rename the input")
         return self.scope.name(name)
 

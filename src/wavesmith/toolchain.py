@@ -1,25 +1,41 @@
-"""Run LLVM: the user's own when WAVESMITH_LLVM names its folder, else the one in the ziglang wheel."""
+"""Run LLVM: the user's own when WAVESMITH_LLVM names its folder, else the one in the ziglang wheel.
+
+Every run is bounded in time, and on Linux in memory and output too, so no input can exhaust the machine.
+"""
 
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+import sys
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wavesmith.errors import Error
+from wavesmith.source import TRIPLE, Source, prepare
 from wavesmith.targets import Feature, Target
 
-TRIPLE = "amdgcn-amd-amdhsa"
+ASSEMBLER_SECONDS = 20  # of CPU time
+ASSEMBLER_MEMORY = 1 << 30
+ASSEMBLER_OUTPUT = 96 << 20
+_DIAGNOSTIC_BYTES = 1 << 14
 
 
 def tool(name: str) -> list[str]:
-    """The command that starts `clang` or `ld.lld`."""
+    """The command that starts `clang`, `ld.lld` or `llvm-objdump`."""
     if folder := os.environ.get("WAVESMITH_LLVM"):
         found = shutil.which(name, path=os.pathsep.join([folder, str(Path(folder, "bin"))]))
-        if found is None:
+        if found is None and name != "llvm-objdump":
             raise Error(f"WAVESMITH_LLVM={folder} holds no {name}; name LLVM's bin folder, or unset the variable")
-        return [found]
+        if found:
+            return [found]
+    if name == "llvm-objdump":  # the wheel has none
+        if found := shutil.which(name):
+            return [found]
+        raise Error("a code object needs llvm-objdump: put it on PATH or in WAVESMITH_LLVM, or give the .s file")
     spec = find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise Error("AMD code needs LLVM: `pip install ziglang`, or set WAVESMITH_LLVM to LLVM's bin folder")
@@ -32,20 +48,56 @@ def run(name: str, arguments: Sequence[str], source: str = "", seconds: float = 
         done = subprocess.run([*tool(name), *arguments], input=source.encode(), capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
         raise Error(f"{name} did not finish within {seconds:g} s") from None
+    except OSError as problem:
+        raise Error(f"cannot start {name}: {problem.strerror}") from None
     if done.returncode != 0:
         raise Error(f"LLVM refused the code:\n{done.stderr.decode(errors='replace')[:2000]}")
     return done.stdout
 
 
-def _assembler_flags(target: Target) -> list[str]:
-    wave = ["-target-feature", f"+wavefrontsize{target.wave}"] if target.has(Feature.WAVE32) else []
-    return ["-cc1as", "-triple", TRIPLE, "-target-cpu", target.name, *wave]
+def print_listing(
+    source: str,
+    target: Target,
+    *,
+    name: str = "",
+    include: Iterable[str | Path] = (),
+    defsym: Mapping[str, int] | None = None,
+) -> str:
+    """LLVM's own listing: macros expanded, symbols resolved, and each instruction's line and encoding shown.
+
+    `name` is the path of the source, `include` the folders that `.include` searches, and `defsym` sets symbols.
+    """
+    prepared = prepare(source, name, include, defsym, mark_lines=True)
+    printed = _assemble(prepared, target, ["-filetype", "asm", "-show-encoding"])
+    return prepared.heading + printed.decode(errors="replace")
 
 
-def print_listing(source: str, target: Target) -> str:
-    """LLVM's own listing: macros expanded, symbols resolved, and each instruction's line and encoding shown."""
-    flags = ["-filetype", "asm", "-show-encoding", "-debug-info-kind=limited", "-dwarf-version=5", "-o", "-"]
-    return run("clang", [*_assembler_flags(target), *flags], source).decode(errors="replace")
+def assemble_object(
+    source: str,
+    target: Target,
+    *,
+    name: str = "",
+    include: Iterable[str | Path] = (),
+    defsym: Mapping[str, int] | None = None,
+) -> bytes:
+    """A relocatable ELF object."""
+    return _assemble(prepare(source, name, include, defsym, mark_lines=False), target, ["-filetype", "obj"])
+
+
+def link(
+    source: str,
+    target: Target,
+    *,
+    name: str = "",
+    include: Iterable[str | Path] = (),
+    defsym: Mapping[str, int] | None = None,
+) -> bytes:
+    """The code object (`.hsaco`) that HIP loads."""
+    with TemporaryDirectory() as folder:
+        relocatable, linked = Path(folder, "code.o"), Path(folder, "code.hsaco")
+        relocatable.write_bytes(assemble_object(source, target, name=name, include=include, defsym=defsym))
+        run("ld.lld", ["-shared", "--no-undefined", "--threads=1", str(relocatable), "-o", str(linked)])
+        return linked.read_bytes()
 
 
 def compile_hip(source: str, target: Target, flags: Sequence[str] = ()) -> str:
@@ -53,3 +105,66 @@ def compile_hip(source: str, target: Target, flags: Sequence[str] = ()) -> str:
     wave = ["-mwavefrontsize64"] if target.has(Feature.WAVE32) and target.wave == 64 else []
     device_only = ["-x", "hip", "-nogpulib", "-nogpuinc", "--offload-device-only", f"--offload-arch={target.name}"]
     return run("clang", [*device_only, *wave, "-O3", "-S", *flags, "-o", "-", "-"], source).decode()
+
+
+def _assemble(source: Source, target: Target, flags: list[str]) -> bytes:
+    if not target.is_amd:
+        raise Error(f"{target} has no AMD assembly; name an AMD chip such as gfx942")
+    features = [f"+wavefrontsize{target.wave}"] if target.has(Feature.WAVE32) else []
+    features += [setting[-1] + setting[:-1] for setting in source.settings]
+    if source.names_halves and target.has(Feature.WMMA):
+        features.append("+real-true16")
+    command = [*tool("clang"), "-cc1as", "-triple", TRIPLE, "-target-cpu", target.name, "-massembler-no-warn"]
+    command += [word for feature in features for word in ("-target-feature", feature)]
+    with TemporaryDirectory() as folder:
+        output = Path(folder, "output")
+        status, diagnostics = _run_bounded([*command, *source.flags, *flags, "-o", str(output)], source.text)
+        if status == 0:
+            return output.read_bytes()
+    if explained := source.explain(diagnostics, target):
+        raise Error(explained)
+    raise Error(
+        f"the assembler crashed, or passed its limits of {ASSEMBLER_SECONDS} s, {ASSEMBLER_MEMORY >> 20} MiB of memory "
+        f"and {ASSEMBLER_OUTPUT >> 20} MiB of output; look for a huge .rept or .fill, or a macro that expands itself"
+    )
+
+
+def _run_bounded(command: list[str], text: str) -> tuple[int, str]:
+    """The exit status and the first diagnostics. A flood of them ends the run."""
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(command, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe)
+    except OSError as problem:
+        raise Error(f"cannot start {command[0]}: {problem.strerror}") from None
+    assert process.stdin and process.stderr
+    deadline = threading.Timer(6 * ASSEMBLER_SECONDS, process.kill)
+    deadline.start()
+    try:
+        with suppress(OSError), process.stdin:  # it may have refused its flags and gone
+            _limit(process.pid)  # in time: the assembler waits for its input
+            process.stdin.write(text.encode(errors="replace"))
+        with process.stderr:
+            diagnostics = process.stderr.read(_DIAGNOSTIC_BYTES)
+        if len(diagnostics) == _DIAGNOSTIC_BYTES:
+            process.kill()
+        return process.wait(), diagnostics.decode(errors="replace")
+    finally:
+        deadline.cancel()
+        process.kill()
+        process.wait()
+
+
+def _limit(pid: int) -> None:
+    if sys.platform != "linux":
+        return
+    import resource
+
+    limits = {
+        resource.RLIMIT_CPU: ASSEMBLER_SECONDS,
+        resource.RLIMIT_AS: ASSEMBLER_MEMORY,
+        resource.RLIMIT_FSIZE: ASSEMBLER_OUTPUT,
+        resource.RLIMIT_CORE: 0,
+    }
+    for kind, limit in limits.items():
+        with suppress(OSError):  # the user's own limit is lower
+            resource.prlimit(pid, kind, (limit, limit))

@@ -1,0 +1,245 @@
+"""Users' assembly, made ready for LLVM: one text with its includes in place and the origin of every line known.
+
+LLVM's own line table cannot tell an included file from the main one, and a compiler's `.loc` overrides it. So each
+statement that can make code gets a marker before it, an `.ident` directive, which the listing repeats.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+
+from wavesmith.errors import Error, excerpt
+from wavesmith.targets import Feature, Target, find_target
+
+TRIPLE = "amdgcn-amd-amdhsa"
+MAX_CHARACTERS = 32 << 20
+MAX_LINES = 1_000_000  # with includes, and again after .rept and macros
+
+FILES_HEADING = "; files: "
+LINE_MARK, MACRO_MARK = '.ident\t"@', '.ident\t"@@'  # then FILE:LINE"
+
+_STRING = r'"(?:\\.|[^"\\\n])*+"?'
+_BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
+_STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"/;]++|{_STRING}|{_BLOCK_COMMENT}|(?://|;).*|/)*+\n?')
+_LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
+_QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
+_COUNT = re.compile(r"[ \t]+(0x[0-9a-f]{1,16}|[1-9]\d{0,18})\s*(?:$|;|//)", re.I)
+_DECLARED = re.compile(rf'^[ \t]*\.amdgcn_target[ \t]+"{TRIPLE}-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
+_WAVE32 = re.compile(r"^[ \t]*\.amdhsa_wavefront_size32[ \t]+([01])\b", re.M)
+_HALF = re.compile(r"\bv(?:\d+|\[[^\]\n]{1,200}\])\.[lh]\b")
+_DIAGNOSTIC = re.compile(r"^(?:(.*?):(\d+):\d+: |<unknown>:0: )?(error|note): (.*)(?:\n(.*)\n[ \t~]*\^)?", re.M)
+
+_RAW_BLOCKS = {
+    ".amdgpu_metadata": ".end_amdgpu_metadata",
+    ".amdgpu_pal_metadata": ".end_amdgpu_pal_metadata",
+    ".amdhsa_kernel": ".end_amdhsa_kernel",
+    ".amd_kernel_code_t": ".end_amd_kernel_code_t",
+}
+_CLOSERS = {".endm": ".macro", ".endmacro": ".macro", ".endr": ".rept", ".endif": ".if"}
+_QUIET = (".set", ".equ", ".else", ".loc", ".file", ".cfi", ".globl", ".type", ".size", ".section", ".text")
+
+
+@dataclass
+class _Scope:
+    """An open .macro, .rept or .if, with the fewest statements that it is sure to expand to."""
+
+    kind: str
+    name: str = ""
+    repeats: int = 1
+    statements: int = 0
+
+
+@dataclass
+class Source:
+    folders: list[Path]
+    mark_lines: bool
+    flags: list[str] = field(default_factory=list)
+    text: str = ""
+    files: list[str] = field(default_factory=list)
+    _rows: list[str] = field(default_factory=list)
+    _origins: list[tuple[int, int]] = field(default_factory=list)  # the file and line of each line of `text`
+    _scopes: list[_Scope] = field(default_factory=lambda: [_Scope("")])
+    _macros: dict[str, int] = field(default_factory=dict)
+    _open_macros: int = 0
+    _characters: int = 0
+    _lines: int = 0
+
+    @property
+    def heading(self) -> str:
+        return f"{FILES_HEADING}{json.dumps(self.files)}\n"
+
+    @property
+    def settings(self) -> list[str]:
+        """`xnack+`, `sramecc-` and so on, from `.amdgcn_target`."""
+        declared = _DECLARED.search(self.text)
+        return re.findall(r"(?:xnack|sramecc)[+-]", declared[2]) if declared else []
+
+    @property
+    def names_halves(self) -> bool:
+        return _HALF.search(self.text) is not None
+
+    def add(self, text: str, name: str, within: tuple[Path, ...] = ()) -> None:
+        self._characters += len(text)
+        if self._characters > MAX_CHARACTERS:
+            raise _too_long(name)
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self._lines += text.count("\n")
+        if self._lines > MAX_LINES:
+            raise _too_long(name)
+        if "\0" in text:
+            raise Error(f"{name or 'the assembly'} is not UTF-8 text: it has zero bytes; save it as UTF-8")
+        if name not in self.files:
+            self.files.append(name)
+        file, raw_until = self.files.index(name), ""
+        for line, row, word, rest in _statements(text):
+            directive = word.lower()
+            if raw_until:
+                raw_until = "" if raw_until in row else raw_until
+            elif directive == ".include" and (path := self._find(rest, name, within)):
+                self._emit(row[: len(row) - len(rest) - len(word)] + "\n", file, line)  # its labels
+                self.add(read_text(path), str(path), (*within, path))
+                continue
+            elif word:
+                raw_until = _RAW_BLOCKS.get(directive, "")
+                if self._follow(word, directive, rest, file, line) and self.mark_lines:
+                    self._emit(f'{MACRO_MARK if self._open_macros else LINE_MARK}{file}:{line}"\n', file, line)
+            self._emit(row, file, line)
+
+    def explain(self, diagnostics: str, target: Target) -> str:
+        """LLVM's first errors, at the user's own lines."""
+        errors: list[list[str]] = []
+        for file, line, severity, message, shown in _DIAGNOSTIC.findall(diagnostics):
+            place = f"{file}:{line}" if line and not file.startswith("<") else ""
+            if file == "<stdin>" and self._origins:
+                number, origin = self._origins[min(max(int(line), 1), len(self._origins)) - 1]
+                place = where(self.files[number], origin)
+            if severity == "error":
+                errors.append([place, message[:300], shown.strip()[:200]])
+            elif errors and place and "macro instantiation" in message:
+                errors[-1][0] = place
+        told = dict.fromkeys(
+            f"{place}{place and ': '}{message}{shown and ': '}{shown}" for place, message, shown in errors
+        )
+        return "\n  ".join([f"cannot assemble for {target}:", *list(told)[:5]]) if told else ""
+
+    def _emit(self, row: str, file: int, line: int) -> None:
+        self._rows.append("\n" if row.lstrip().startswith("#") else row)  # `# 7 "file"` would renumber the errors
+        self._origins.append((file, line))
+        if (lines := row.count("\n")) > 1:
+            self._origins += [(file, line)] * (lines - 1)
+
+    def _find(self, rest: str, including: str, within: tuple[Path, ...]) -> Path | None:
+        """The file to put in place. What is not found here is left to LLVM: it may lie in a branch not taken."""
+        quoted = _QUOTED.match(rest)
+        if quoted is None or self._open_macros or len(within) > 50:
+            return None
+        for folder in (Path(), *self.folders, Path(including).parent):
+            path = folder / quoted[1]
+            if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+                if not path.is_file():
+                    raise Error(f"cannot include {path}: it is not a regular file")
+                return None if path in within else path
+        return None
+
+    def _follow(self, word: str, directive: str, rest: str, file: int, line: int) -> bool:
+        """Keep count of scopes and of the expansion. True for a statement that may make code."""
+        scopes, statements, makes_code = self._scopes, 0, False
+        if directive == ".macro":
+            scopes.append(_Scope(".macro", "".join(rest.replace(",", " ").split()[:1])))
+            self._open_macros += 1
+        elif directive in (".rept", ".rep", ".irp", ".irpc"):
+            count = _COUNT.match(rest) if directive.startswith(".rep") else None
+            scopes.append(_Scope(".rept", repeats=int(count[1], 0) if count else 0))
+        elif directive.startswith(".if"):
+            scopes.append(_Scope(".if", repeats=0))
+        elif _CLOSERS.get(directive) == scopes[-1].kind:
+            closed = scopes.pop()
+            if closed.kind == ".macro":
+                self._macros[closed.name] = closed.statements
+                self._open_macros -= 1
+            else:
+                statements = max(closed.statements, 1) * closed.repeats
+        elif directive == ".exitm":
+            scopes[-1].repeats = 0
+        else:
+            statements = self._macros.get(word, 1)
+            makes_code = word in self._macros or not (directive.startswith(_QUIET) or directive in _CLOSERS)
+        scopes[-1].statements = min(scopes[-1].statements + statements, MAX_LINES + 1)
+        if scopes[0].statements > MAX_LINES:
+            place = where(self.files[file], line)
+            raise Error(f"{place}: the assembly expands to more than {MAX_LINES:,} statements, the limit; split it")
+        return makes_code
+
+
+def prepare(
+    text: str, name: str, include: Iterable[str | Path], defsym: Mapping[str, int] | None, mark_lines: bool
+) -> Source:
+    if not isinstance(text, str):
+        raise Error(f"assembly is text, not {excerpt(text)}")
+    source = Source([Path(folder) for folder in include], mark_lines)
+    for folder in source.folders:
+        if not os.path.isdir(folder):  # noqa: PTH112 (as above)
+            raise Error(f"the include folder {excerpt(str(folder))} does not exist")
+    source.flags += [f"-I{folder}" for folder in (*source.folders, Path(name).parent)]
+    for symbol, value in (defsym or {}).items():
+        named = isinstance(symbol, str) and re.fullmatch(r"[A-Za-z_.][\w.$]*", symbol, re.ASCII)
+        if not (named and isinstance(value, Integral) and -(2**63) <= int(value) < 2**63):
+            raise Error(f"defsym gives a symbol's name an integer, not {excerpt(symbol)} = {excerpt(value)}")
+        source.flags += ["--defsym", f"{symbol}={int(value)}"]
+    source.add(text, name)
+    source.text = "".join(source._rows)
+    return source
+
+
+def read_text(path: Path) -> str:
+    """An assembly file. Bytes that are not UTF-8 can only be in comments and strings, so they do no harm."""
+    return read_file(path).decode(errors="replace")
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CHARACTERS + 1)
+    except OSError as problem:
+        raise Error(f"cannot read {path}: {problem.strerror}") from None
+    if len(content) > MAX_CHARACTERS:
+        raise _too_long(str(path))
+    return content
+
+
+def choose_target(text: str, target: str | Target | None, wave: int | None = None) -> Target:
+    """The target asked for, completed from the code's own `.amdgcn_target` and `.amdhsa_wavefront_size32`."""
+    text = text[:MAX_CHARACTERS].removeprefix("\ufeff")
+    if target is None:
+        declared = _DECLARED.search(text)
+        if declared is None:
+            raise Error("the code has no .amdgcn_target directive; name its chip, such as --target gfx942")
+        target = declared[1]
+    chip = find_target(target, wave)
+    if wave is None and chip.has(Feature.WAVE32) and set(_WAVE32.findall(text)) == {"0"}:
+        return find_target(chip, 64)
+    return chip
+
+
+def where(file: str, line: int) -> str:
+    return f"{file}:{line}" if file else f"line {line}"
+
+
+def _statements(text: str) -> Iterator[tuple[int, str, str, str]]:
+    """Each statement's line, its whole text, its first word after any labels, and what follows that word."""
+    line = 1
+    for found in _STATEMENT.finditer(text if text.endswith("\n") else text + "\n"):
+        if row := found[0]:
+            lead = _LEAD.match(row)
+            assert lead
+            yield line + (row.count("\n", 0, lead.start(1)) if lead[1] else 0), row, lead[1], row[lead.end() :]
+            line += row.count("\n")
+
+
+def _too_long(name: str) -> Error:
+    limit = f"{MAX_LINES:,} lines and {MAX_CHARACTERS >> 20} MiB with includes"
+    return Error(f"{name or 'the assembly'} is too long: the limit is {limit}; give one kernel at a time")

@@ -1,0 +1,123 @@
+"""`ws.emulate`: run any AMD assembly on registers that the caller fills."""
+
+from collections.abc import Mapping
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wavesmith.emulator.fragment import CHUNK_LANES
+from wavesmith.emulator.machine import Machine
+from wavesmith.emulator.program import STEP_LIMIT, Observer, Program
+from wavesmith.errors import Error, excerpt
+from wavesmith.fragment import Register
+from wavesmith.listing import assemble
+from wavesmith.targets import Target, find_target
+
+_ARGUMENTS = {"v": "vgprs", "a": "agprs", "s": "sgprs"}
+
+
+def emulate(
+    text: str,
+    *,
+    target: str,
+    vgprs: Mapping[int, ArrayLike] | None = None,
+    sgprs: Mapping[int, ArrayLike] | None = None,
+    agprs: Mapping[int, ArrayLike] | None = None,
+    wave: int | None = None,
+    exec: ArrayLike | None = None,
+    steps: int = STEP_LIMIT,
+) -> dict[int, np.ndarray]:
+    """Assemble `text` with LLVM and run it. Gives each VGPR that was given or written, as a uint32 for each lane.
+
+    A register takes one 32-bit value, or for VGPRs and AGPRs an array with one for each lane, however many. Floats
+    give their float32 bits. Other registers hold noise. `exec` is a bool for each lane, or one wave's mask as an integer.
+    A loop is stopped with an error after `steps` instructions.
+    """
+    chip = amd_target(target, wave)
+    if not isinstance(text, str):
+        raise Error(f"assembly is given as text, not as {excerpt(text)}")
+    given = {}
+    for file, registers in (("v", vgprs), ("a", agprs), ("s", sgprs)):
+        if not isinstance(registers, Mapping | None):
+            raise Error(f"{_ARGUMENTS[file]} maps register numbers to values, as in {{0: values}}")
+        for number, value in (registers or {}).items():
+            if not isinstance(number, Integral):
+                raise Error(f"the keys of {_ARGUMENTS[file]} are register numbers, not {excerpt(number)}")
+            given[Register(file, int(number))] = value
+    results = run_registers(Program(assemble(text, chip)), given, exec, steps)
+    return {register.number: words for register, words in results.items() if register.file == "v"}
+
+
+def amd_target(name: str, wave: int | None) -> Target:
+    target = find_target(name, wave)
+    if not target.is_amd:
+        raise Error(f"only AMD assembly is emulated, and {target} is an NVIDIA chip; name one such as gfx942")
+    return target
+
+
+def run_registers(
+    program: Program,
+    given: Mapping[Register, ArrayLike],
+    exec: ArrayLike | None = None,
+    steps: int = STEP_LIMIT,
+    observe: Observer | None = None,
+) -> dict[Register, np.ndarray]:
+    """Every register that was given or written: a uint32 for each lane, or for each wave if it is scalar."""
+    target = program.listing.target
+    if not isinstance(steps, Integral) or steps < 1:
+        raise Error(f"steps is a count of instructions, at least 1, not {excerpt(steps)}")
+    words = {register: _words(register, value, target) for register, value in given.items()}
+    on = _lanes_on(exec, target)
+    lengths = {str(name): len(value) for name, value in (*words.items(), ("exec", on)) if value.ndim == 1}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise Error(f"every array needs one value for each lane, but {listed}")
+    length = next(iter(lengths.values()), target.wave)
+    on = np.resize(on, length)
+
+    # One wave goes first where the code has a branch, so that an endless loop is refused quickly.
+    branches = any("branch" in each.opcode or "pc_" in each.opcode for each in program.listing.instructions)
+    starts = [0, *range(target.wave if branches else CHUNK_LANES, length, CHUNK_LANES)]
+    machines = []
+    for start, stop in zip(starts, [*starts[1:], length], strict=True):
+        machine = Machine(target, max(1, -(-(stop - start) // target.wave)), seed=start)
+        padding = (0, machine.waves * target.wave - (stop - start))
+        for register, value in words.items():
+            machine.write(register, np.pad(value[start:stop], padding) if value.ndim else value)
+        machine.set_exec(np.pad(on[start:stop], padding))
+        program.run(machine, limit=steps, observe=observe)
+        machines.append(machine)
+    written = sorted({register for machine in machines for register in machine.written()})
+    return {register: np.concatenate([m.read(register) for m in machines])[:length] for register in written}
+
+
+def _words(register: Register, value: ArrayLike, target: Target) -> np.ndarray:
+    size = target.file_size(register.file)
+    if not 0 <= register.number < size:
+        have = f"{register.file}0 to {register.file}{size - 1}" if size else "no AGPRs"
+        raise Error(f"there is no {register} on {target}, which has {have}")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise Error(f"the values of {register} are ragged; give one for each lane") from None
+    if array.dtype.kind == "f" and array.dtype.itemsize >= 4:
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32).view(np.uint32)
+    if array.dtype.kind not in "iub" or (array.size and not -(2**31) <= int(array.min()) <= int(array.max()) < 2**32):
+        raise Error(f"{register} takes 32-bit integers or floats, not {excerpt(value)}; pack other types into uint32")
+    if register.file == "s" and array.size != 1:
+        raise Error(f"{register} is a scalar register, and takes one value, not {array.size}")
+    return array.astype(np.uint32, copy=False).reshape(-1 if array.ndim and register.file != "s" else ())
+
+
+def _lanes_on(exec: ArrayLike | None, target: Target) -> np.ndarray:
+    """A flat array if it fixes the count of lanes; otherwise a pattern to repeat."""
+    if exec is None:
+        return np.array(True)
+    if isinstance(exec, Integral) and -1 <= int(exec) < 1 << target.wave:
+        return np.array([[bool(int(exec) >> lane & 1) for lane in range(target.wave)]])
+    lanes = np.asarray(exec, dtype=object if isinstance(exec, list | tuple) else None)
+    if lanes.ndim == 0 or not np.isin(lanes, (0, 1)).all():
+        raise Error(f"exec is a {target.wave}-bit mask, or a bool for each lane, not {excerpt(exec)}")
+    return lanes.astype(bool).reshape(-1)

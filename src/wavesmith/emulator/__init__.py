@@ -1,0 +1,1 @@
+"""One NumPy interpreter of LLVM's listings, over [wave, lane] arrays, for fragments and whole kernels."""

@@ -1,9 +1,19 @@
 """Every function of the language. Each is one definition: reference, bound, derivative and recipes side by side."""
 
-from wavesmith.language.functions import piecewise
+from wavesmith.language.functions import arithmetic, exponentials, gated, gelu, piecewise, sigmoids
 from wavesmith.language.functions.definition import FUNCTIONS, Function
 
-__all__ = ["FUNCTIONS", "Function", "piecewise", "public_functions"]
+__all__ = [
+    "FUNCTIONS",
+    "Function",
+    "arithmetic",
+    "exponentials",
+    "gated",
+    "gelu",
+    "piecewise",
+    "public_functions",
+    "sigmoids",
+]
 
 
 def public_functions() -> list[str]:

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from wavesmith.errors import Error
 from wavesmith.formats import F16, F32, Format
-from wavesmith.language.graph import Node, Op
-from wavesmith.language.precision import BOUND_IN_ROUNDOFFS, Precision
+from wavesmith.language.graph import Node, Op, call
+from wavesmith.language.precision import ACCURATE, ACCURATE_ULPS, BOUND_IN_ROUNDOFFS, STANDARD, Precision
 
 Array: TypeAlias = Any  # float64, NumPy's or CuPy's: use only calls that both answer
 
@@ -23,6 +24,16 @@ class Span(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     nan: bool = True
+
+    @property
+    def largest(self) -> float:
+        """The greatest magnitude."""
+        return max(-self.low, self.high)
+
+    @property
+    def smallest(self) -> float:
+        """The least magnitude."""
+        return max(self.low, -self.high, 0.0)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,15 @@ class Site:
     def has(self, op: Op) -> bool:
         return (op, self.fmt) in self.machine.natives
 
+    @property
+    def accurate(self) -> bool:
+        return self.precision == ACCURATE
+
+    @property
+    def relative(self) -> bool:
+        """Whether a small result must be right in its own leading digits, not only beside 1."""
+        return self.accurate or (self.narrow_output and self.precision.keeps_specials and self.fmt is F32)
+
 
 @dataclass(frozen=True)
 class Bound:
@@ -58,10 +78,29 @@ class Bound:
 
 
 EXACT = Bound("exact", lambda ref, args, fmt, precision: np.zeros_like(ref))
-ACTIVATION = Bound(
-    "6u·max(|ref|, 1)",
-    lambda ref, args, fmt, precision: BOUND_IN_ROUNDOFFS * fmt.unit_roundoff * np.maximum(np.abs(ref), 1),
-)
+SMALLEST_IN_ULPS = 2.0**-100  # a smaller result is held to an absolute error only
+
+
+def ulp(value: Array, fmt: Format) -> Array:
+    """The spacing of `fmt` at `value`."""
+    _, exponent = np.frexp(np.clip(np.abs(value), fmt.smallest_normal, fmt.max))
+    return np.ldexp(fmt.unit_roundoff, exponent)
+
+
+def bound(text: str, roundoffs: Callable[..., Array]) -> Bound:
+    """`roundoffs(|ref|, format, *arguments)` unit roundoffs; at `accurate`, 8 ULP."""
+
+    def allowed(ref: Array, args: Sequence[Array], fmt: Format, precision: Precision) -> Array:
+        if precision == ACCURATE:
+            return np.where(np.abs(ref) < SMALLEST_IN_ULPS, SMALLEST_IN_ULPS, ACCURATE_ULPS * ulp(ref, fmt))
+        return fmt.unit_roundoff * roundoffs(np.abs(ref), fmt, *args)
+
+    return Bound(text, allowed)
+
+
+ACTIVATION = bound("6u·max(|ref|, 1)", lambda size, fmt, *args: BOUND_IN_ROUNDOFFS * np.maximum(size, 1))
+# Near a root away from 0, no precision promises ULP.
+ABSOLUTE = Bound(ACTIVATION.text, lambda ref, args, fmt, precision: ACTIVATION.allowed(ref, args, fmt, STANDARD))
 
 # (site, *arguments) -> a graph of primitives, or None where it does not apply
 Recipe: TypeAlias = Callable[..., Node | None]
@@ -81,6 +120,10 @@ class Function:
     arithmetic: tuple[Format, ...] = (F32, F16)
     # (*other arguments) -> the values of the first argument between which the function is monotonic
     turning_points: Callable[..., Sequence[Array]] = lambda *others: ()
+    # Where corners and turning points do not bound it: (*intervals) -> (least, greatest)
+    enclosure: Callable[..., tuple[Array, Array]] | None = None
+    # (*arguments) -> a simpler source graph that this call means, or None
+    shorthand: Callable[..., Node | None] = lambda *args: None
     public: bool = True  # False for what an operator or a derivative calls
     recipes: list[Recipe] = field(default_factory=list)  # the cheapest of those that apply is used
 
@@ -88,6 +131,18 @@ class Function:
     def signature(self) -> str:
         shown = [f"{name}={self.defaults[name]:g}" if name in self.defaults else name for name in self.parameters]
         return f"{self.name}({', '.join(shown)})"
+
+    @property
+    def has_ulp_bound(self) -> bool:
+        return self.bound is not ABSOLUTE
+
+    def apply(self, args: Sequence[Node]) -> Node:
+        """The source graph of a call."""
+        simpler = self.shorthand(*args)
+        if simpler is not None:
+            return simpler
+        self.check_arithmetic(args)
+        return call(self.name, *args)
 
     def recipe(self, build: Recipe) -> Recipe:
         self.recipes.append(build)
@@ -100,16 +155,25 @@ class Function:
 
     def enclose(self, *intervals: tuple[Array, Array]) -> tuple[Array, Array]:
         """The least and greatest reference value over a box of arguments; NaN where every corner gives NaN."""
+        with np.errstate(all="ignore"):
+            return self.enclosure(*intervals) if self.enclosure else extremes(self.at_corners(*intervals))
+
+    def at_corners(self, *intervals: tuple[Array, Array]) -> list[Array]:
+        """The reference at the corners of a box, and at the turning points on its edges."""
         (low, high), *others = intervals
         values = []
-        with np.errstate(all="ignore"):
-            for corner in product(*others):
-                inner = [np.clip(point, low, high) for point in self.turning_points(*corner)]
-                values += [self.reference(x, *corner) for x in (low, high, *inner)]
-        least = greatest = values[0]
-        for value in values[1:]:
-            least, greatest = np.fmin(least, value), np.fmax(greatest, value)
-        return least, greatest
+        for corner in product(*((a,) if a is b else (a, b) for a, b in others)):
+            inner = [np.minimum(np.maximum(low, point), high) for point in self.turning_points(*corner)]
+            values += [self.reference(x, *corner) for x in (low, high, *inner)]
+        return values
+
+
+def extremes(values: Sequence[Array]) -> tuple[Array, Array]:
+    return reduce(np.fmin, values), reduce(np.fmax, values)
+
+
+def at_zero(*others: Array) -> tuple[float]:
+    return (0.0,)
 
 
 FUNCTIONS: dict[str, Function] = {}

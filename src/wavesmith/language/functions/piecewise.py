@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from wavesmith.formats import F16, F32, F64, I32
-from wavesmith.language.functions.definition import EXACT, Array, Bound, Site, function
+from wavesmith.language.functions.definition import EXACT, Array, Bound, Site, at_zero, function
 from wavesmith.language.graph import Node, Op, Value, call, compare, const, fma, is_const, node, select
 
 EVERY_ARITHMETIC = (F32, F16, F64, I32)
@@ -24,16 +24,12 @@ def _keeps_nan(site: Site) -> bool:
     return site.precision.keeps_specials and any(span.nan for span in site.spans)
 
 
-def _at_zero(*others: Array) -> tuple[float]:
-    return (0.0,)
-
-
 @function(
     name="abs",
     bound=EXACT,
     derivative=lambda x: [select(x > 0, 1, select(x < 0, -1, 0))],
     arithmetic=EVERY_ARITHMETIC,
-    turning_points=_at_zero,
+    turning_points=at_zero,
 )
 def absolute(x: Array) -> Array:
     """|x|"""
@@ -105,7 +101,7 @@ _ONE_ROUNDING = Bound(
     bound=_ONE_ROUNDING,
     derivative=lambda x, alpha: [select(x > 0, 1, alpha), select(x > 0, 0, x)],
     arithmetic=EVERY_ARITHMETIC,
-    turning_points=_at_zero,
+    turning_points=at_zero,
 )
 def leaky_relu(x: Array, alpha: Array) -> Array:
     """x if x > 0, else alpha·x"""

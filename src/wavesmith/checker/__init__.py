@@ -1,0 +1,96 @@
+"""Find what the hardware will not: missing waits, hazards, unwritten registers, and a descriptor's limits passed.
+
+In: a listing. Out: findings, in the order of the code. Nothing is run, and every branch may go either way.
+The rules come from AMD's ISA guides and from LLVM, never from the compiler's half of this package.
+"""
+
+from collections.abc import Iterable
+
+from wavesmith.checker.contract import with_neighbours
+from wavesmith.checker.distances import check_distances
+from wavesmith.checker.effects import Unit, effects
+from wavesmith.checker.findings import Finding, Report, Rule, Site
+from wavesmith.checker.flow import Flow
+from wavesmith.checker.forwarding import check_partial_forwarding, check_trans_use
+from wavesmith.checker.hazards import GCN, HAZARDS
+from wavesmith.checker.kernels import check_kernel
+from wavesmith.checker.matrix_hazards import MATRIX_HAZARDS
+from wavesmith.checker.replay import check_clauses, check_translations
+from wavesmith.checker.scalar_writes import check_mask_writes, check_sgpr_rewrites
+from wavesmith.checker.waits import check_transfers, check_waits
+from wavesmith.fragment import Fragment, Register
+from wavesmith.listing import RAW, Listing, assemble
+from wavesmith.targets import Family
+
+__all__ = ["Finding", "Site", "check_contract", "check_fragment", "check_listing"]
+
+UNCLASSIFIED = Rule("unclassified", "an instruction whose effects are unknown cannot be checked", "wavesmith")
+_BODY = ".Lwavesmith_body"
+
+
+def check_listing(listing: Listing, *, strict: bool = False, lds: int | None = None) -> list[Finding]:
+    """`strict` holds LLVM's own output to the rules that LLVM does not keep, and assumes the worst of a caller.
+
+    `lds` is the dynamic LDS that the launch adds, in bytes.
+    """
+    return _check(Flow(listing, effects(listing)), strict, lds)
+
+
+def check_contract(listing: Listing, outputs: Iterable[Register], body: int = 0) -> list[Finding]:
+    """Check setup then body, body after body, and a plain VALU instruction or a store right after the body.
+
+    `body` is the index of the body's first instruction. The caller's VALU may have read any SGPR.
+    """
+    if not listing.instructions:
+        return []
+    return _check(Flow(*with_neighbours(listing, effects(listing), body, outputs)), strict=True)
+
+
+def check_fragment(fragment: Fragment) -> list[Finding]:
+    """`check_contract` for a compiled fragment. Lines count in `fragment.numbered().asm`."""
+    fragment = fragment.numbered()
+    listing = assemble(f"{fragment.asm.removesuffix(fragment.body)}{_BODY}: {fragment.body}", fragment.target)
+    outputs = [register for port in fragment.outputs for register in port.registers]
+    return check_contract(listing, outputs, listing.labels[_BODY])
+
+
+def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
+    listing, family = flow.listing, flow.listing.target.family
+    trusts_llvm = listing.compiled and not strict
+    report = Report(listing.instructions)
+    rows = [row for row in HAZARDS + MATRIX_HAZARDS if family in row.families and not (row.beyond_llvm and trusts_llvm)]
+    check_distances(flow, report, rows)
+    if family is Family.RDNA3:
+        check_trans_use(flow, report)
+    if family is Family.RDNA3 and listing.target.wave == 64:
+        check_partial_forwarding(flow, report)
+        check_mask_writes(flow, report)
+    if family is Family.RDNA4:
+        check_sgpr_rewrites(flow, report, strict)
+    check_waits(flow, report)
+    check_transfers(flow, report)
+    if family is Family.CDNA5:
+        check_translations(flow, report)
+    if family in GCN and listing.xnack:
+        check_clauses(flow, report)
+    for kernel in listing.kernels.values():
+        check_kernel(flow, report, kernel, lds)
+    _report_unclassified(flow, report, trusts_llvm)
+    return report.findings()
+
+
+def _report_unclassified(flow: Flow, report: Report, trusts_llvm: bool) -> None:
+    def add(index: int, message: str, cure: str) -> None:
+        report.add(UNCLASSIFIED, None, index, message, cure)
+
+    for block in (flow.blocks[number] for number in flow.live):
+        for index in range(block.start, block.stop):
+            op = flow.ops[index]
+            if op.opcode in (RAW, "s_code_end"):
+                add(index, "execution reaches data", "write the instruction by name, or end the code with s_endpgm")
+            elif op.unit is Unit.UNKNOWN:
+                add(index, f"the effects of {op.opcode} are unknown", "check the code around it by hand")
+            elif "indexed" in op.traits and not trusts_llvm:
+                add(index, f"{op.opcode} picks registers at run time", "check the code around it by hand")
+    for index in flow.lost if not trusts_llvm else ():
+        add(index, f"cannot tell where {flow.ops[index].opcode} goes", "make its address from s_getpc and a label")

@@ -1,0 +1,68 @@
+"""Apply the rows of hazards.py and matrix_hazards.py along every path."""
+
+from collections.abc import Sequence
+
+from wavesmith.checker import masks
+from wavesmith.checker.effects import Op
+from wavesmith.checker.findings import Report
+from wavesmith.checker.flow import Block, Flow, nearest
+from wavesmith.checker.hazards import ANY, Hazard
+
+# An open hazard: its row, the registers in danger, and all else that its wait depends on.
+_Key = tuple[int, int, object]
+_Open = dict[_Key, tuple[int, int]]  # with the ticks since, and the instruction that opened it
+_CALLER = -1
+
+
+def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard]) -> None:
+    ops, distinct = flow.ops, set(flow.ops)
+    # A row that no instruction here can be hurt by costs nothing more.
+    exposure = {hazard: {op: mask for op in distinct if (mask := hazard.before(op))} for hazard in hazards}
+    rows = [hazard for hazard in hazards if exposure[hazard]]
+    exposed = [exposure[hazard] for hazard in rows]
+    clocks = list({hazard.clock for hazard in rows})
+    clock_of = [clocks.index(hazard.clock) for hazard in rows]
+    ticks = {op: [clock.ticks(op) for clock in clocks] for op in distinct}
+    opens = {
+        op: [
+            (row, mask, hazard.exactly and _shape(op)) for row, hazard in enumerate(rows) if (mask := hazard.after(op))
+        ]
+        for op in distinct
+    }
+
+    def is_broken(hazard: Hazard, registers: int, first: int, second: int, elapsed: int) -> bool:
+        wait = hazard.exactly(ops[first], ops[second]) if hazard.exactly else hazard.wait
+        if elapsed >= wait:
+            return False
+        subject = "" if registers & ANY or hazard.rule.name == "setreg" else f"{masks.show(registers)}: "
+        cause = "the code before it" if first == _CALLER else ops[first].opcode
+        unit = hazard.clock.unit + "s" * (wait > 1)
+        message = f"{subject}{ops[second].opcode} needs {wait} {unit} after {cause}, and has {elapsed}"
+        cure = hazard.clock.cure(wait - elapsed)
+        report.add(hazard.rule, None if first == _CALLER else first, second, message, cure, wait - elapsed)
+        return True
+
+    def transfer(block: Block, live: _Open) -> _Open:
+        for index in range(block.start, block.stop):
+            op = ops[index]
+            passed, still = ticks[op], {}
+            for key, (elapsed, first) in live.items():
+                row = key[0]
+                met = op in exposed[row] and exposed[row][op] & key[1]
+                if met and is_broken(rows[row], met, first, index, elapsed):
+                    continue  # one cure mends the later uses too
+                elapsed += passed[clock_of[row]]
+                if elapsed < rows[row].wait:
+                    still[key] = elapsed, first
+            for key in opens[op]:
+                still[key] = 0, index
+            live = still
+        return live
+
+    from_caller: _Open = {(row, ANY, None): (0, _CALLER) for row, hazard in enumerate(rows) if hazard.opened_by_caller}
+    starts = {entry: {} if flow.kernel_entries else from_caller for entry in flow.entries}
+    flow.solve(starts, transfer, nearest)
+
+
+def _shape(op: Op) -> object:
+    return op.opcode, *op.instruction.modifiers.values()

@@ -1,0 +1,118 @@
+"""Memory instructions are issued again after a page fault (XNACK), so their sources must outlive them."""
+
+from wavesmith.checker import masks
+from wavesmith.checker.counters import waits
+from wavesmith.checker.effects import Op, Unit
+from wavesmith.checker.findings import Report, Rule
+from wavesmith.checker.flow import Block, Flow
+from wavesmith.checker.hazards import llvm
+from wavesmith.checker.masks import EXEC
+
+CLAUSE = Rule(
+    "replay",
+    "with XNACK on, a run of memory instructions may be repeated, so it must not overwrite its own sources",
+    llvm("checkSoftClauseHazards", "CDNA3 ISA §8.2"),
+)
+TRANSLATION = Rule(
+    "replay",
+    "a memory instruction may be repeated until its address is translated, so its sources must not change before",
+    "CDNA5 ISA §5.7; LLVM's SIInsertWaitcnts.cpp",
+)
+_OR_DECLARE = ", or end .amdgcn_target with :xnack- if the code never runs with XNACK on"
+
+# By registers and unit: later memory instructions, loads from this one on, and the instruction.
+_Sources = dict[tuple[int, Unit], tuple[int, int, int]]
+
+
+def check_clauses(flow: Flow, report: Report) -> None:
+    for block in (flow.blocks[number] for number in flow.live):
+        start, reads, writes = block.start, 0, 0
+        for index in range(block.start, block.stop):
+            op = flow.ops[index]
+            if op.unit is not flow.ops[start].unit or op.unit not in (Unit.SMEM, Unit.VMEM):
+                start, reads, writes = index, 0, 0
+            if op.unit not in (Unit.SMEM, Unit.VMEM):
+                continue
+            if writes and (met := (reads | op.reads) & (writes | op.writes)):
+                message = f"{masks.show(met)}: both a source and a result in one run of memory instructions"
+                report.add(CLAUSE, index - 1, index, message, f"put s_nop 0 before it{_OR_DECLARE}")
+                start, reads, writes = index, 0, 0
+            elif (
+                op.unit is Unit.SMEM
+                and op.writes.bit_count() > 1
+                and op.writes & op.reads
+                and not op.traits & {"atomic"}
+            ):
+                message = f"{masks.show(op.writes & op.reads)}: {op.opcode} overwrites its own address"
+                report.add(CLAUSE, None, index, message, f"load into other SGPRs{_OR_DECLARE}")
+            reads, writes = reads | op.reads, writes | op.writes
+
+
+def check_translations(flow: Flow, report: Report) -> None:
+    def transfer(block: Block, live: _Sources) -> _Sources:
+        for index in range(block.start, block.stop):
+            op = flow.ops[index]
+            live = _after_waits(live, op) if live else live
+            if (live and op.writes and op.unit not in (Unit.VMEM, Unit.SMEM)) or op.unit is Unit.SMEM:
+                broken = [(value, key) for key, value in live.items() if key[0] & op.writes]
+                if broken:
+                    (age, _, first), (registers, unit) = min(broken, key=lambda item: item[0])
+                    count = age if unit is Unit.VMEM else 0
+                    message = (
+                        f"{masks.show(registers & op.writes)}: overwritten while {flow.ops[first].opcode} may need it"
+                    )
+                    report.add(TRANSLATION, first, index, message, f"put s_wait_xcnt {min(count, 62)} before it")
+                    live = {key: value for key, value in live.items() if value[0] < count}
+            if op.unit in (Unit.VMEM, Unit.SMEM) and not op.opcode.startswith("tensor"):
+                is_load, is_vector = op.writes != 0, op.unit is Unit.VMEM
+                live = {
+                    key: (age + is_vector, loads + is_load, first)
+                    for key, (age, loads, first) in live.items()
+                    if age < 63
+                }
+                live[op.reads | EXEC * is_vector, op.unit] = 0, is_load, index
+        return live
+
+    flow.solve({entry: {} for entry in flow.entries}, transfer, _join)
+
+
+def _after_waits(live: _Sources, op: Op) -> _Sources:
+    """Addresses are translated in order, so a finished load frees the sources of all that came before it."""
+    if op.opcode.startswith(_DRAINING):
+        return {}
+    if op.unit in (Unit.VMEM, Unit.SMEM):  # a change between the two kinds waits by itself
+        return {key: value for key, value in live.items() if key[1] is op.unit}
+    if not (counts := waits(op)):
+        return live
+
+    def is_free(unit: Unit, age: int, loads: int) -> bool:
+        if unit is Unit.SMEM:
+            return 0 in (counts.get("xcnt"), counts.get("kmcnt"))
+        is_stored = counts.get("storecnt") == 0 and not loads
+        return age >= counts.get("xcnt", 64) or loads > counts.get("loadcnt", 64) or is_stored
+
+    return {key: value for key, value in live.items() if not is_free(key[1], *value[:2])}
+
+
+_DRAINING = (
+    "s_branch",
+    "s_cbranch",
+    "s_call",
+    "s_set_pc",
+    "s_swap_pc",
+    "s_add_pc",
+    "s_getreg",
+    "s_setreg",
+    "s_sendmsg",
+    "s_barrier_wait",
+    "s_barrier_signal",
+    "s_set_vgpr_msb",
+    "s_trap",
+)
+
+
+def _join(one: _Sources, other: _Sources) -> _Sources:
+    joined = other | one
+    for key in one.keys() & other.keys():
+        joined[key] = min(one[key][0], other[key][0]), min(one[key][1], other[key][1]), one[key][2]
+    return joined

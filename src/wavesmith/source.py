@@ -26,6 +26,7 @@ _STRING = r'"(?:\\.|[^"\\\n])*+"?'
 _BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
 _STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"/;]++|{_STRING}|{_BLOCK_COMMENT}|(?://|;).*|/)*+\n?')
 _LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
+_COMMENT = re.compile(rf"\A[ \t]*#.*|({_STRING})|{_BLOCK_COMMENT}|(?://|;).*")
 _QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
 _COUNT = re.compile(r"[ \t]+(0x[0-9a-f]{1,16}|[1-9]\d{0,18})\s*(?:$|;|//)", re.I)
 _DECLARED = re.compile(rf'^[ \t]*\.amdgcn_target[ \t]+"{TRIPLE}-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
@@ -95,7 +96,7 @@ class Source:
         if name not in self.files:
             self.files.append(name)
         file, raw_until = self.files.index(name), ""
-        for line, row, word, rest in _statements(text):
+        for line, row, word, rest in _statements(text, name):
             directive = word.lower()
             if raw_until:
                 raw_until = "" if raw_until in row else raw_until
@@ -127,10 +128,8 @@ class Source:
         return "\n  ".join([f"cannot assemble for {target}:", *list(told)[:5]]) if told else ""
 
     def _emit(self, row: str, file: int, line: int) -> None:
-        self._rows.append("\n" if row.lstrip().startswith("#") else row)  # `# 7 "file"` would renumber the errors
+        self._rows.append(row)
         self._origins.append((file, line))
-        if (lines := row.count("\n")) > 1:
-            self._origins += [(file, line)] * (lines - 1)
 
     def _find(self, rest: str, including: str, within: tuple[Path, ...]) -> Path | None:
         """The file to put in place. What is not found here is left to LLVM: it may lie in a branch not taken."""
@@ -229,15 +228,21 @@ def where(file: str, line: int) -> str:
     return f"{file}:{line}" if file else f"line {line}"
 
 
-def _statements(text: str) -> Iterator[tuple[int, str, str, str]]:
-    """Each statement's line, its whole text, its first word after any labels, and what follows that word."""
+def _statements(text: str, name: str) -> Iterator[tuple[int, str, str, str]]:
+    """Each statement's line, its text on one line, its first word after any labels, and what follows that word.
+
+    Comments go: the listing would repeat them, and `# 7 "file"` would renumber the errors.
+    """
     line = 1
     for found in _STATEMENT.finditer(text if text.endswith("\n") else text + "\n"):
-        if row := found[0]:
-            lead = _LEAD.match(row)
-            assert lead
-            yield line + (row.count("\n", 0, lead.start(1)) if lead[1] else 0), row, lead[1], row[lead.end() :]
-            line += row.count("\n")
+        written = found[0]
+        if found.end() >= len(text) and "/*" in written and not _COMMENT.sub("", written).endswith("\n"):
+            raise Error(f"{where(name, line)}: a comment opens with /* and is never closed")
+        row = _COMMENT.sub(lambda comment: comment[1] or " ", written).rstrip()
+        if row and (lead := _LEAD.match(row)):
+            skipped = _LEAD.match(written) if written.count("\n") > 1 else None
+            yield line + (skipped[0].count("\n") if skipped else 0), row + "\n", lead[1], row[lead.end() :] + "\n"
+        line += written.count("\n")
 
 
 def _too_long(name: str) -> Error:

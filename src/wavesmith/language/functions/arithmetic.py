@@ -61,7 +61,7 @@ def _divide(site: Site, a: Node, b: Node) -> Node:
         return convert(convert(a, F32) * rcp(convert(b, F32)), F16)
     if not may_be_tiny and bottom.smallest >= 1:
         return node(Op.LDEXP, a, const(-2, I32)) * _reciprocal(b * 0.25)
-    # Scaling both sides alike keeps the reciprocal normal. Where the top overflows or underflows, so would the quotient.
+    # Scaling both sides keeps the reciprocal normal. Where the top overflows or underflows, so would the quotient.
     step = 2.0 ** (fmt.mantissa_bits + 1)
     scale = select(abs(b) < smallest, step, 1) if may_be_tiny else const(1, fmt)
     scale = select(abs(b) > largest, 0.25, scale) if may_be_huge else scale

@@ -1,0 +1,76 @@
+"""Symbolic derivatives. In: a source graph. Out: the source graph of its derivative.
+
+Slopes are carried forwards, so a choice picks between two slopes, and the branch not taken cannot spoil the result.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+
+from wavesmith.errors import Error
+from wavesmith.language.functions import FUNCTIONS
+from wavesmith.language.graph import Node, Op, Value, call, const, convert, is_const, select, walk
+
+
+def derivative(value: Node, variable: Node) -> Node:
+    """d value / d variable, with every other input held still. `variable` may be any node of `value`."""
+    if not value.fmt.is_float:
+        raise Error(f"{value.fmt} arithmetic has no derivatives; use compute='f32'")
+    slopes = {variable: const(1, value.fmt)}  # a node that does not depend on the variable has no entry
+    for each in walk([value]):
+        if each is not variable and any(arg in slopes for arg in each.args):
+            slope = _slope(each, slopes)
+            if slope is not None:
+                slopes[each] = slope
+    return slopes.get(value, const(0, value.fmt))
+
+
+def _slope(value: Node, slopes: dict[Node, Node]) -> Node | None:
+    match value:
+        case Node(Op.CONVERT, (a,)):
+            return convert(slopes[a], value.fmt)
+        case Node(Op.NEG, (a,)):
+            return -slopes[a]
+        case Node(Op.ADD, operands):
+            return _total(slopes.get(each) for each in operands)
+        case Node(Op.MUL, (a, b)) if a is b:
+            return _product(2, _product(a, slopes[a]))
+        case Node(Op.MUL, (a, b)):
+            return _total(_product(other, slopes[own]) for own, other in ((a, b), (b, a)) if own in slopes)
+        case Node(Op.SELECT, (condition, *arms)):
+            return select(condition, *(slopes.get(arm, const(0, value.fmt)) for arm in arms))
+        case Node(Op.CALL, (Node(Op.ADD, terms),), "log") if softened := _log_of_exponential(terms, slopes):
+            return softened
+        case Node(Op.CALL, operands, name):
+            partials = zip(FUNCTIONS[name].derivative(*operands), operands, strict=True)
+            return _total(_product(partial, slopes[each]) for partial, each in partials if each in slopes)
+    return None  # a comparison
+
+
+def _log_of_exponential(terms: tuple[Node, ...], slopes: dict[Node, Node]) -> Node | None:
+    """The slope of log(k + e^g) is a sigmoid, which does not overflow where e^g does."""
+    for k, grown in (terms, terms[::-1]):
+        if is_const(k) and k.attr > 0 and grown.op is Op.CALL and grown.attr == "exp":
+            (g,) = grown.args
+            return _product(call("sigmoid", g if k.attr == 1 else g - math.log(k.attr)), slopes[g])
+    return None
+
+
+def _total(terms: Iterable[Node | None]) -> Node | None:
+    present = [term for term in terms if term is not None]
+    return reduce(Node.__add__, present) if present else None
+
+
+def _product(factor: Value, slope: Node | None) -> Node | None:
+    if slope is None:
+        return None
+    factor = factor if isinstance(factor, Node) else const(factor, slope.fmt)
+    for a, b in ((factor, slope), (slope, factor)):
+        if is_const(a) and a.attr in (0, 1):
+            return b if a.attr else None
+    return factor * slope if _cannot_overflow(factor) or _cannot_overflow(slope) else call("chain", factor, slope)
+
+
+def _cannot_overflow(value: Node) -> bool:
+    """Whether it is finite on finite inputs. If so, 0 times it is 0, and it is not a slope that has underflowed."""
+    return value.uniform or value.op in (Op.INPUT, Op.CONVERT)

@@ -1,0 +1,21 @@
+"""Small HIP kernels, as clang compiles them. A kernel that needs a builtin which a chip lacks is left out for that chip."""
+
+from functools import cache
+from pathlib import Path
+
+from wavesmith import toolchain
+from wavesmith.listing import assemble
+
+FOLDER = Path(__file__).parent
+FILES = tuple(sorted(path.stem for path in FOLDER.glob("*.hip")))
+
+
+@cache
+def assembly(target, files=FILES):
+    """One assembly file with the kernels of `files`, for a Target."""
+    return toolchain.compile_hip("".join(f'#include "{name}.hip"\n' for name in files), target, ["-I", str(FOLDER)])
+
+
+@cache
+def listing(target, files=FILES):
+    return assemble(assembly(target, files), target)

@@ -31,8 +31,8 @@ def emulate(
     """Assemble `text` with LLVM and run it. Gives each VGPR that was given or written, as a uint32 for each lane.
 
     A register takes one 32-bit value, or for VGPRs and AGPRs an array with one for each lane, however many. Floats
-    give their float32 bits. Other registers hold noise. `exec` is a bool for each lane, or one wave's mask as an integer.
-    A loop is stopped with an error after `steps` instructions.
+    give their float32 bits. Other registers hold noise. `exec` is a bool for each lane, or one wave's mask as an
+    integer. A loop is stopped with an error after `steps` instructions.
     """
     chip = amd_target(target, wave)
     if not isinstance(text, str):

@@ -255,7 +255,11 @@ def _transcendental(machine: Machine, x: Array, name: str, kind: Kind) -> Array:
     movable = (magnitude >= lowest) & (magnitude <= highest)
     if name == "tanh":
         movable = movable & (np.abs(x) >= 2.0**-10) & (np.abs(x) < 8)
-    moved = np.where(movable, np.clip(magnitude + direction * ulps, lowest, highest), magnitude)
+    move = direction * ulps * (2**29 if kind.bits == 64 else 1)  # the guides promise f64 no more than f32 has
+    if name == "rcp" and kind.bits < 64:  # within 1 ULP of the exact value: rounding may have used that up
+        excess = np.abs(from_bits(words, kind, machine.xp).astype(np.float64) * x) - 1
+        movable = movable & ~(excess * move > 0)
+    moved = np.where(movable, np.clip(magnitude + move, lowest, highest), magnitude)
     return from_bits(moved.view(words.dtype) | sign, kind, machine.xp)
 
 

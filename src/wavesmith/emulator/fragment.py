@@ -20,7 +20,7 @@ def load(source: str, target: Target) -> Program:
 
 
 def write_port(machine: Machine, port: Port, values: Array) -> None:
-    """`values` is [lane, element], or 0-d for a scalar, in the port's dtype or as its bits. Other bits keep their noise."""
+    """`values` is [lane, element], or 0-d for a scalar, as values or as their bits. Other bits keep their noise."""
     codes, bits = values.view(port.fmt.unsigned).reshape(-1, values.shape[-1] if values.ndim else 1), port.fmt.bits
     if bits >= 32:
         words = codes.view(np.uint32)

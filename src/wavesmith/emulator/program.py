@@ -8,9 +8,10 @@ from types import ModuleType
 
 import numpy as np
 
-from wavesmith.emulator import control, lanes, scalar, vector
+from wavesmith.emulator import control, lanes, matrix, scalar, transfers, vector
 from wavesmith.emulator.control import Halt
 from wavesmith.emulator.machine import Machine
+from wavesmith.emulator.memory import StrayAccess
 from wavesmith.emulator.operands import Decoder, Step
 from wavesmith.errors import Error
 from wavesmith.listing import Instruction, Listing
@@ -25,7 +26,7 @@ def _decode(d: Decoder) -> Step:
         step: Step | None = lanes.DECODERS[d.opcode](d)
     else:
         alu = scalar.decode if d.opcode.startswith(("s_", "v_s_")) else vector.decode
-        step = control.decode(d) or alu(d)
+        step = control.decode(d) or transfers.decode(d) or matrix.decode(d) or alu(d)
     if step is None:
         raise Error(f"the emulator does not know the opcode {d.opcode}")
     if d.unused:
@@ -75,7 +76,7 @@ class Program:
     def _advance(
         self, machine: Machine, place: int, meetings: set[int], budget: int, observe: Observer | None
     ) -> tuple[object, int, int]:
-        """Step until the waves halt, part, or meet or pass others. Gives where they go, where they were, and the budget."""
+        """Step until the waves halt, part, or reach others. Gives where they go, where they were, and the budget."""
         steps, instructions = self._steps, self.listing.instructions
         while True:
             if place >= len(steps):
@@ -85,6 +86,8 @@ class Program:
                 if step is None:
                     step = steps[place] = _decode(Decoder(instructions[place], self.listing, place, self.xp))
                 outcome = step(machine)
+            except StrayAccess:
+                raise
             except Error as problem:
                 raise self._located(place, str(problem)) from None
             if observe:

@@ -24,6 +24,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
+    if name == "export":
+        return import_module("wavesmith.api.export")
     if not name.startswith("_"):
         from wavesmith.language.build import FORMS
         from wavesmith.language.functions import public_functions

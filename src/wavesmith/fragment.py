@@ -22,13 +22,14 @@ class Register(NamedTuple):
     def span(self, count: int) -> str:
         """The name of `count` registers that start here."""
         if count > 1:
-            return f"{self.file}[{self._place(0)}:{self._place(count - 1)}]"
-        return f"{self.file}[{self._place(0)}]" if self.symbol else f"{self.file}{self.number}"
+            return f"{self.file}[{self.place(0)}:{self.place(count - 1)}]"
+        return f"{self.file}[{self.place(0)}]" if self.symbol else f"{self.file}{self.number}"
 
     def shifted(self, offset: int) -> "Register":
         return Register(self.file, self.number + offset, self.symbol)
 
-    def _place(self, offset: int) -> str:
+    def place(self, offset: int = 0) -> str:
+        """The register's number, as the assembler would compute it."""
         return f"{self.symbol}{self.number + offset:+}" if self.symbol else str(self.number + offset)
 
 
@@ -75,6 +76,7 @@ class Fragment:
     alignments: Mapping[str, int] = field(default_factory=dict)  # what each symbol's value is a multiple of
     header: str = ""  # the contract in comments, and assertions on symbols
     slots: int = 0
+    temporaries: Mapping[str, int] = field(default_factory=dict)  # by file: the budget that this code needs
 
     @property
     def asm(self) -> str:

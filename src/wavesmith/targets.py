@@ -71,6 +71,9 @@ class Feature(Enum):
     # Matrix cores
     MFMA = auto()
     WMMA = auto()
+    TENSOR_MAPS = auto()  # bulk copies described by a tensor map
+    # Hazards
+    TRANS_INTERLOCK = auto()  # an RDNA3 chip that waits for a transcendental's result by itself
 
 
 F = Feature
@@ -131,7 +134,7 @@ GFX1250 = replace(_derive(GFX1200, "gfx1250", Family.CDNA5, _CDNA5, {F.DOT2_F16,
 
 SM_80 = Target("sm_80", Family.PTX, frozenset(), wave=32)
 SM_89 = _derive(SM_80, "sm_89", Family.PTX, {F.CVT_FP8})
-SM_90 = replace(SM_89, name="sm_90")
+SM_90 = _derive(SM_89, "sm_90", Family.PTX, {F.TENSOR_MAPS})
 
 AMD_TARGETS = (GFX803, GFX900, GFX906, GFX908, GFX90A, GFX942, GFX950, GFX1030, GFX1100, GFX1200, GFX1250)
 PTX_TARGETS = (SM_80, SM_89, SM_90)
@@ -149,6 +152,8 @@ SIBLINGS = {
 TARGETS = {target.name: target for target in AMD_TARGETS + PTX_TARGETS} | {
     name: replace(target, name=name) for target, names in SIBLINGS.items() for name in names
 }
+for _name in ("gfx1150", "gfx1151", "gfx1152", "gfx1153"):
+    TARGETS[_name] = _derive(GFX1100, _name, Family.RDNA3, {F.TRANS_INTERLOCK})
 
 PRODUCTS = {
     "gfx803": ("Fiji", "MI8"),

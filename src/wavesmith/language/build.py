@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from wavesmith.errors import Error, excerpt, unknown
 from wavesmith.formats import BOOL, I32, Format
 from wavesmith.language.functions import FUNCTIONS, public_functions
-from wavesmith.language.graph import Node, Op, call, compare, const, convert, is_const, leaf, select, walk
+from wavesmith.language.graph import Node, Op, compare, const, convert, is_const, leaf, select, walk
 
 FORMS = ("grad", "where")  # called like functions, but part of the language
 _OTHER_NAMES = {
@@ -101,8 +101,7 @@ class Scope:
         omitted = {key: value for key, value in function.defaults.items() if key in function.parameters[len(args) :]}
         named = {key: self.number(value) for key, value in omitted.items()} | dict(keywords)
         operands = [self.value(arg) for arg in _bind(name, function.parameters, args, named)]
-        function.check_arithmetic(operands)
-        return call(name, *operands)
+        return function.apply(operands)
 
     def _grad(self, value: Node, variable: Node) -> Node:
         from wavesmith.language.derivative import derivative

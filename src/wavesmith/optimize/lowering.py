@@ -16,7 +16,6 @@ from wavesmith.language.program import Program
 from wavesmith.optimize.rules import EXACT, EXPANSION, Context, rewrite, simplify
 from wavesmith.optimize.spans import argument_spans, find_spans
 
-
 UNDISTRIBUTED = "(undistributed)"  # a choice beside the functions': 1 keeps scalar factors out of sums
 
 

@@ -1,0 +1,25 @@
+"""The decisions that the search makes for one attempt at a fragment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Pairing(Enum):
+    """How two elements share a 32-bit instruction slot."""
+
+    NONE = auto()
+    PACKED = auto()  # v_pk_*_f32, on aligned pairs
+    DUAL = auto()  # VOPD, on neighbouring registers
+
+
+@dataclass(frozen=True)
+class Plan:
+    pairing: Pairing = Pairing.NONE
+    recipes: Mapping[str, int] = field(default_factory=dict)
+    packs: Mapping[int, int] = field(default_factory=dict)  # by output: which of the packs that apply
+    uniforms_in_sgprs: bool = False  # VOPD halves cannot share a VGPR
+    # The rest trade slots for registers.
+    hoists: bool = True  # keep uniform values in VGPRs, rather than make them again
+    group_size: int = 2  # elements selected together
+    interleave: int = 2  # groups in flight; 0 keeps the order of selection

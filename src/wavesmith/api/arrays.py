@@ -1,0 +1,64 @@
+"""The values that users pass to `run`, checked and put in the formats that the code expects."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.formats import F32, Format
+from wavesmith.language.program import Program
+
+
+def as_format(name: str, given: object, fmt: Format) -> np.ndarray:
+    """Numbers rounded to a float format. An integer format takes only what it holds exactly."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as problem:
+        raise Error(f"{name} is not an array of numbers: {problem}") from None
+    if array.dtype == fmt.dtype:
+        return array
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise Error(f"{name} must hold real numbers, not {array.dtype} values such as {excerpt(given)}")
+    with np.errstate(all="ignore"):
+        if fmt.is_fp8:  # ml_dtypes would turn large values into NaN
+            array = array.astype(np.float64)
+            array = np.where(np.isfinite(array), np.clip(array, fmt.min, fmt.max), array)
+        elif array.dtype.kind == "V":  # ml_dtypes' formats convert to each other only by way of f32
+            array = array.astype(F32.dtype)
+        converted = array.astype(fmt.dtype)
+    if not fmt.is_float and not np.array_equal(converted, array):
+        raise Error(f"{name} is {fmt}: its values must be whole numbers from {fmt.min:.0f} to {fmt.max:.0f}")
+    return converted
+
+
+def check_names(given: Iterable[str], expected: Iterable[str]) -> None:
+    given, expected = list(given), list(expected)
+    for name in given:
+        if name not in expected:
+            raise unknown("argument", name, expected)
+    if missing := [name for name in expected if name not in given]:
+        raise Error(f"no value was given for {', '.join(missing)}; pass {missing[0]}=...")
+
+
+def flatten(program: Program, given: Mapping[str, object]) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
+    """A flat array for each input and a 0-d one for each scalar, and the shape that the inputs broadcast to."""
+    leaves = (*program.inputs, *program.scalars)
+    check_names(given, (leaf.attr for leaf in leaves))
+    values = {leaf.attr: as_format(leaf.attr, given[leaf.attr], leaf.fmt) for leaf in leaves}
+    for name in (leaf.attr for leaf in program.scalars):
+        if values[name].size != 1:
+            raise Error(f"the scalar {name} takes one number, not {values[name].size}; leave it out of `scalars`")
+        values[name] = values[name].reshape(())
+    shapes = {leaf.attr: values[leaf.attr].shape for leaf in program.inputs}
+    try:
+        shape = np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} is {each}" for name, each in shapes.items())
+        raise Error(f"the inputs' shapes do not match: {listed}; give them one shape, or ones that broadcast") from None
+    return values | {name: np.broadcast_to(values[name], shape).ravel() for name in shapes}, shape
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+        raise Error(f"a seed is a whole number from 0 to 2^32 - 1, not {excerpt(seed)}")
+    return int(seed)

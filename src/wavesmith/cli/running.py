@@ -1,0 +1,235 @@
+"""What `wavesmith run` reads from its arguments, and what it prints."""
+
+import io
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wavesmith.api import arrays, emulating
+from wavesmith.cli.output import as_json, write
+from wavesmith.cli.request import Request
+from wavesmith.emulator.program import STEP_LIMIT, Program
+from wavesmith.emulator.trace import Trace, register_name
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.formats import Format, find_format
+from wavesmith.fragment import Register
+from wavesmith.listing import assemble
+from wavesmith.registers import read_registers
+from wavesmith.source import MAX_CHARACTERS, choose_target, read_text
+
+if TYPE_CHECKING:
+    from wavesmith.api.compiling import Compiled
+
+_SHOWN_LANES = 8
+
+
+def refuse_options(words: Sequence[str], known: Sequence[str]) -> None:
+    """Words that start with a dash reach the command, since negative numbers do."""
+    for word in words:
+        if re.match(r"--[a-z]", word, re.I):
+            raise unknown("option", word.partition("=")[0], [name for name in known if name.startswith("--")])
+
+
+def _assignments(words: Sequence[str], default: str | None) -> dict[str, list[str]]:
+    """Words with no name go on with the name before them."""
+    found: dict[str, list[str]] = {}
+    name = default
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if following.startswith("="):
+            name = word
+            continue
+        given, equals, text = word.partition("=")
+        if equals and not (_is_array_file(word) and not given.strip().isidentifier()):
+            name = given.strip() or name
+            if name in found:
+                raise Error(f"{name} is given twice; list all its values once, as in {name}=1,2,3")
+        else:
+            text = word
+        if name is None:
+            raise Error(f"say what {excerpt(word)} is the value of, as in NAME={word}")
+        items = [text.strip()] if _is_array_file(text) else re.findall(r"[^\s,;\[\]()]+", text)
+        found.setdefault(name, []).extend(items)
+    return found
+
+
+def _is_array_file(text: str) -> bool:
+    return text.strip().lower().endswith(".npy")
+
+
+def _load(name: str, items: Sequence[str]) -> np.ndarray | None:
+    if not any(map(_is_array_file, items)):
+        return None
+    if len(items) > 1:
+        raise Error(f"{name} takes one .npy file, or numbers; name each input, as in x=a.npy bias=b.npy")
+    try:
+        return np.lib.format.open_memmap(Path(items[0]).expanduser(), "r")
+    except OSError as problem:
+        raise Error(f"cannot read {items[0]}: {problem.strerror}") from None
+    except (ValueError, EOFError) as problem:
+        raise Error(f"cannot read {items[0]} as an array of numbers saved by numpy.save: {problem}") from None
+
+
+def _number(name: str, text: str) -> int | float:
+    text = text.replace("\N{MINUS SIGN}", "-")
+    for read in (int, float, lambda text: int(text, 0)):
+        try:
+            number = read(text)
+        except ValueError:
+            continue
+        if isinstance(number, float) or abs(number) < 2**63:
+            return -0.0 if number == 0 and text.startswith("-") else number
+    raise Error(f"{name} takes numbers or a .npy file, and {excerpt(text)} is neither")
+
+
+def _input(name: str, items: Sequence[str], fmt: Format) -> np.ndarray:
+    loaded = _load(name, items)
+    if loaded is None:
+        if not items:
+            raise Error(f"{name} has no value; write {name}=1,2,3")
+        return np.array([_number(name, item) for item in items], float)
+    if loaded.dtype.kind == "V" and not loaded.dtype.names:  # as numpy.save stores bf16 and fp8: with no type
+        if loaded.dtype.itemsize != fmt.dtype.itemsize or fmt.dtype.isbuiltin == 1:
+            raise Error(f"{items[0]} does not say what type it holds; name it, as in --format {name}=bf16")
+        return loaded.view(fmt.dtype)
+    return loaded
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """In a type of NumPy's own, with no change of value."""
+    with np.errstate(invalid="ignore"):
+        return values if values.dtype.isbuiltin == 1 else values.astype(np.float32)
+
+
+def _write_arrays(results: Mapping[str, np.ndarray], json: bool, path: Path | None) -> bool:
+    suffix, stream = path.suffix.lower() if path else "", io.BytesIO()
+    if suffix not in (".npy", ".npz"):
+        return False
+    if json:
+        raise Error(f"--json writes text, and {path} is to hold arrays; drop one of the two")
+    if suffix == ".npz":
+        np.savez(stream, **results)  # type: ignore[arg-type]
+    elif len(results) == 1:
+        np.save(stream, *results.values())
+    else:
+        raise Error(f"a .npy file holds one array, and there are {len(results)}; write to a .npz file")
+    write(stream.getvalue(), path)
+    return True
+
+
+def _table(columns: Mapping[str, Sequence[str]]) -> str:
+    widths = [max(map(len, [title, *column])) for title, column in columns.items()]
+    rows = [tuple(columns), *zip(*columns.values(), strict=True)]
+    return "".join("  ".join(map(str.rjust, row, widths)) + "\n" for row in rows)
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    return [str(value) for value in _plain(values).reshape(-1)]
+
+
+def run_expression(compiled: "Compiled", words: Sequence[str], seed: int | None, json: bool, path: Path | None) -> None:
+    program, target = compiled._program, compiled._target
+    formats = {leaf.attr: leaf.fmt for leaf in (*program.inputs, *program.scalars)}
+    given = _assignments(words, program.inputs[0].attr if len(program.inputs) == 1 else None)
+    arrays.check_names(given, formats)
+    flat, shape = arrays.flatten(program, {name: _input(name, items, formats[name]) for name, items in given.items()})
+    results = [result.reshape(shape) for result in compiled._run(flat, arrays.checked_seed(seed or 0))]
+    names = ["out"] if len(results) == 1 else [f"out{n}" for n in range(len(results))]
+    if _write_arrays(dict(zip(names, map(_plain, results), strict=True)), json, path):
+        return
+    if target.is_amd:
+        device = "emulated"
+    else:
+        from wavesmith.gpu.cuda import device_name
+
+        device = device_name()
+    columns = {leaf.attr: _texts(flat[leaf.attr]) for leaf in program.inputs if not json}
+    outputs = []
+    for name, result in zip(names, results, strict=True):
+        fmt, bits = find_format(result.dtype, target), result.view(f"u{result.itemsize}")
+        if json:
+            outputs.append({"format": fmt.name, "values": _plain(result).tolist(), "bits": bits.tolist()})
+        else:
+            columns[f"{name} ({fmt})"] = _texts(result)
+            columns[f"{name} bits"] = [f"0x{code:0{2 * result.itemsize}x}" for code in bits.reshape(-1).tolist()]
+    report = {"version": 1, "expression": program.text, "target": target.name, "device": device, "outputs": outputs}
+    write(as_json(report) if json else f"{target}, {device}\n{_table(columns)}", path)
+
+
+def _register_values(name: str, items: Sequence[str]) -> Any:
+    """A decimal point makes the whole list floats. Hexadecimal is always bits."""
+    loaded = _load(name, items)
+    if loaded is not None:
+        return loaded
+    numbers = [_number(name, item) for item in items]
+    if not numbers:
+        raise Error(f"{name} has no value; write {name}=1.0,2.0")
+    if any(isinstance(number, float) for number in numbers):
+        with np.errstate(over="ignore"):
+            words = np.array(numbers, np.float32).view(np.uint32).tolist()
+        numbers = [
+            number if "x" in item.lower() else word for item, number, word in zip(items, numbers, words, strict=True)
+        ]
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _shown(words: Sequence[int]) -> str:
+    cells = [f"0x{word:08x} ({np.uint32(word).view(np.float32):.9g})" for word in words[:_SHOWN_LANES]]
+    return "  ".join(cells) + "  ..." * (len(words) > _SHOWN_LANES)
+
+
+def run_assembly(
+    file: Path,
+    request: Request,
+    words: Sequence[str],
+    include: Sequence[Path],
+    defsym: Mapping[str, int],
+    traces: bool,
+    steps: int | None,
+    json: bool,
+    path: Path | None,
+) -> None:
+    piped = str(file) == "-"
+    text = sys.stdin.buffer.read(MAX_CHARACTERS + 1).decode(errors="replace") if piped else read_text(file)
+    target = choose_target(text, emulating.amd_target(request.target, request.wave), request.wave)
+    given: dict[Register, Any] = {}
+    exec_mask = None
+    for name, items in _assignments(words, "v0").items():
+        if name.lower() == "exec":
+            exec_mask = _register_values(name, items)
+            continue
+        register, *others = read_registers(name, "v")
+        if others or register.symbol or register in given:
+            raise Error(f"give each register once, by its number, as in v0=1.0 v1=2.0; not {excerpt(name)}")
+        given[register] = _register_values(name, items)
+    listing = assemble(text, target, name="" if piped else str(file), include=include, defsym=defsym)
+    if not listing.instructions:
+        raise Error(f"{file} holds no instructions; if it only defines a macro, add a line that uses it")
+    lanes = max((np.size(value) for value in (*given.values(), exec_mask)), default=1)
+    trace = Trace(min(lanes, _SHOWN_LANES + 1) if not json else lanes) if traces else None
+    found = emulating.run_registers(Program(listing), given, exec_mask, STEP_LIMIT if steps is None else steps, trace)
+    results = {
+        register_name(register): words[:1] if lanes == 1 and (words == words[0]).all() else words
+        for register, words in found.items()
+    }
+    if _write_arrays(results, json, path):
+        return
+    entries = trace.entries if trace else []
+    if json:
+        report: dict[str, Any] = {"version": 1, "target": target.name, "device": "emulated"}
+        report["registers"] = {name: words.tolist() for name, words in results.items()}
+        if trace:
+            report["trace"] = [{"line": each.line, "text": each.text, "writes": writes} for each, writes in entries]
+        write(as_json(report), path)
+        return
+    rows = [f"{target}, emulated"]
+    for instruction, writes in entries:
+        rows += [
+            f"{instruction.place}: {instruction.text}",
+            *(f"    {name} = {_shown(w)}" for name, w in writes.items()),
+        ]
+    rows += [f"{name} = {_shown(words.tolist())}" for name, words in results.items()]
+    write("\n".join(rows) + "\n", path)

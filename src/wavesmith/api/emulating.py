@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wavesmith.emulator.fragment import CHUNK_LANES
-from wavesmith.emulator.machine import Machine
-from wavesmith.emulator.program import STEP_LIMIT, Observer, Program
+from wavesmith.emulator.machine import EXEC, Machine
+from wavesmith.emulator.program import STEP_LIMIT, Program
+from wavesmith.emulator.trace import Trace
 from wavesmith.errors import Error, excerpt
 from wavesmith.fragment import Register
 from wavesmith.listing import assemble
@@ -61,7 +62,7 @@ def run_registers(
     given: Mapping[Register, ArrayLike],
     exec: ArrayLike | None = None,
     steps: int = STEP_LIMIT,
-    observe: Observer | None = None,
+    trace: Trace | None = None,
 ) -> dict[Register, np.ndarray]:
     """Every register that was given or written: a uint32 for each lane, or for each wave if it is scalar."""
     target = program.listing.target
@@ -78,17 +79,21 @@ def run_registers(
 
     # One wave goes first where the code has a branch, so that an endless loop is refused quickly.
     branches = any("branch" in each.opcode or "pc_" in each.opcode for each in program.listing.instructions)
-    starts = [0, *range(target.wave if branches else CHUNK_LANES, length, CHUNK_LANES)]
+    starts = [0, *range(target.wave if branches or trace else CHUNK_LANES, length, CHUNK_LANES)]
     machines = []
+    sets_exec = any("exec" in each.text or "cmpx" in each.opcode for each in program.listing.instructions)
+    unchanged = set() if sets_exec else {Register("s", EXEC), Register("s", EXEC + 1)}
     for start, stop in zip(starts, [*starts[1:], length], strict=True):
         machine = Machine(target, max(1, -(-(stop - start) // target.wave)), seed=start)
         padding = (0, machine.waves * target.wave - (stop - start))
         for register, value in words.items():
             machine.write(register, np.pad(value[start:stop], padding) if value.ndim else value)
         machine.set_exec(np.pad(on[start:stop], padding))
-        program.run(machine, limit=steps, observe=observe)
+        if trace and not start:
+            trace.start(machine)
+        program.run(machine, limit=steps, observe=None if start else trace)
         machines.append(machine)
-    written = sorted({register for machine in machines for register in machine.written()})
+    written = sorted({register for machine in machines for register in machine.written()} - unchanged)
     return {register: np.concatenate([m.read(register) for m in machines])[:length] for register in written}
 
 

@@ -1,0 +1,55 @@
+"""`wavesmith run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from wavesmith.cli import assembler, options
+from wavesmith.cli.request import Request, with_request
+from wavesmith.errors import Error
+
+
+def register(app: typer.Typer) -> None:
+    app.command(context_settings={"ignore_unknown_options": True})(run)  # so that -1.5 is a value
+
+
+@with_request
+def run(
+    context: typer.Context,
+    request: Request,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[EXPRESSION] VALUES...",
+            help="x=1,2,3 scale=0.5, or x=FILE.npy; for a single input, just the numbers. With --asm, no expression, "
+            "and registers: v0=1.0,2.0 s4=0x10.",
+        ),
+    ] = None,
+    seed: Annotated[int | None, Option(help="Seeds stochastic rounding.")] = None,
+    asm: Annotated[Path | None, Option(metavar="FILE", help="Run this AMD assembly; - reads standard input.")] = None,
+    include: assembler.Include = None,
+    defsym: assembler.Defsym = None,
+    trace: Annotated[bool, Option("--trace", help="With --asm: show what each instruction writes.")] = False,
+    steps: Annotated[int | None, Option(help="With --asm: stop a loop after so many instructions.")] = None,
+    json: options.Json = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write to FILE; to .npy or .npz, as arrays.")
+    ] = None,
+) -> None:
+    """Run an expression's code, or hand-written assembly, on values. AMD code is emulated; PTX needs an NVIDIA GPU."""
+    from wavesmith.cli import running
+
+    words = words or []
+    running.refuse_options(words, [name for parameter in context.command.params for name in parameter.opts])
+    if asm is not None:
+        if request != Request(request.target, wave=request.wave) or seed is not None:
+            raise Error("--asm runs the file as it is; drop the options that say how to compile an expression")
+        running.run_assembly(asm, request, words, include or [], assembler.symbols(defsym), trace, steps, json, output)
+    elif include or defsym or trace or steps is not None:
+        raise Error("-I, --defsym, --trace and --steps apply to hand-written code; add --asm FILE")
+    elif not words:
+        raise Error('give an expression and its values, as in: wavesmith run "gelu(x)" x=1,2,3 --target gfx942')
+    else:
+        running.run_expression(request.compile(words[0]), words[1:], seed, json, output)

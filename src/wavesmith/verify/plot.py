@@ -1,0 +1,78 @@
+"""Draw the error against the input, with the bound."""
+
+import io
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from wavesmith.errors import Error, excerpt
+from wavesmith.verify.profile import Profile
+from wavesmith.verify.report import Report
+
+KINDS = ("png", "svg", "pdf")
+_LEAST_SHOWN = 2.0**-10  # the input axis is linear below this
+_ERROR, _BOUND, _MISS = "#1f6fb2", "#d98200", "#c4122f"
+
+
+def check_plot(kind: str) -> None:
+    """Refuse before the work, not after it."""
+    if kind not in KINDS:
+        raise Error(f"a plot's file name ends in {', '.join('.' + each for each in KINDS)}, not {excerpt('.' + kind)}")
+    if find_spec("matplotlib") is None:
+        raise Error("plots need Matplotlib: pip install 'wavesmith[plot]'")
+
+
+def draw(report: Report, profile: Profile, kind: str) -> bytes:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    order = np.argsort(profile.x)
+    profile = Profile(*(row[order[np.isfinite(profile.x[order])]] for row in profile))
+    name = next(iter(report.worst.inputs))
+    with matplotlib.rc_context({"text.parse_math": True, "svg.hashsalt": "wavesmith", "font.size": 9}):
+        figure = Figure(figsize=(9, 6), layout="constrained")
+        near, everywhere = figure.subplots(2, height_ratios=(3, 2))
+        inputs = "every input" if report.exhaustive else "sampled inputs"
+        title = f"{report.expression[:70]} to {', '.join(report.formats)} on {report.target}"
+        figure.suptitle(f"{title}\nprecision {report.precision}, {inputs}, {report.label}", parse_math=False)
+        _draw_errors(near, profile, name)
+        _draw_ratios(everywhere, profile, name)
+        picture = io.BytesIO()
+        no_date = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+        figure.savefig(picture, format=kind, dpi=110, metadata=no_date)
+    return picture.getvalue()
+
+
+def _draw_errors(axes: Any, profile: Profile, name: str) -> None:
+    """The inputs where activations bend, on a linear axis."""
+    x, error, bound, _ = (row[np.abs(profile.x) <= 16] for row in profile)
+    axes.plot(x, np.where(bound > 0, bound, np.nan), color=_BOUND, linewidth=1.2, label="bound")
+    axes.plot(x, np.where(error > 0, error, np.nan), ".", color=_ERROR, markersize=2, label="worst error nearby")
+    if (top := max(error.max(), bound.max())) > 0:
+        floor = np.concatenate([error[(error > 0) & (np.abs(x) > 0.1)], [top / 10]]).min()
+        axes.set_yscale("log")
+        axes.set_ylim(max(floor / 2, np.median(np.maximum(bound, error)[np.abs(x) > 0.1]) / 1e5), top * 3)
+    else:
+        axes.text(0.5, 0.7, "exact", transform=axes.transAxes, horizontalalignment="center")
+    axes.set(xlim=(-16, 16), xlabel=name, ylabel="absolute error")
+    axes.legend(loc="upper left", markerscale=4)
+    axes.grid(alpha=0.25)
+
+
+def _draw_ratios(axes: Any, profile: Profile, name: str) -> None:
+    """All finite inputs, on a logarithmic axis."""
+    place = np.arcsinh(profile.x / 2) + np.sign(profile.x) * np.log1p(np.minimum(np.abs(profile.x), 1) / _LEAST_SHOWN)
+    ratio, missed = profile.error_over_bound, profile.error_over_bound > 1
+    axes.plot(place[~missed], ratio[~missed], ".", color=_ERROR, markersize=1.5, rasterized=True)
+    axes.axhline(1, color=_BOUND, linewidth=1.2)
+    if missed.any():
+        shown = np.minimum(ratio[missed], 2)
+        axes.plot(place[missed], shown, "x", color=_MISS, markersize=3, label="miss (capped at 2)", rasterized=True)
+        axes.legend(loc="lower left")
+    reach = np.log10(np.abs(profile.x).max())
+    marks = [0.0, 1.0, *(10.0**power for power in np.unique(np.linspace(0, reach, 5).astype(int)) if power)]
+    marks = sorted({*marks, *(-mark for mark in marks if mark)})
+    axes.set_xticks(np.interp(marks, profile.x, place), [f"{mark:g}" for mark in marks])
+    axes.set(ylim=(0, 2.1 if missed.any() else 1.1), xlabel=f"{name}, every finite value", ylabel="error / bound")
+    axes.grid(alpha=0.25)

@@ -1,0 +1,42 @@
+"""LLVM's listing as a file, for a machine that has no LLVM."""
+
+import hashlib
+import json
+
+from wavesmith.errors import Error
+from wavesmith.targets import Target
+
+FORMAT, VERSION = "wavesmith listing", 1
+
+
+def _identity(source: str, target: Target) -> dict[str, object]:
+    return {"target": target.name, "wave": target.wave, "source_sha256": _digest(source)}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def to_file(listing: str, source: str, target: Target) -> str:
+    fields = {"format": FORMAT, "version": VERSION, **_identity(source, target), "listing_sha256": _digest(listing)}
+    return json.dumps(fields | {"listing": listing.split("\n")}, indent=1) + "\n"
+
+
+def from_file(content: bytes, name: str, source: str, target: Target) -> str:
+    """The listing, provided that it was made from this very source."""
+    way_out = "name a file that does not exist yet, and the listing is saved there"
+    try:
+        saved = json.loads(content)
+    except (ValueError, RecursionError):
+        saved = None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise Error(f"{name} is not a listing that wavesmith saved; {way_out}")
+    if saved.get("version") != VERSION:
+        raise Error(f"{name} is a listing of version {saved.get('version')!r:.20}, not {VERSION}; {way_out}")
+    if any(saved.get(key) != value for key, value in _identity(source, target).items()):
+        raise Error(f"{name} is the listing of other code: give the expression and options that saved it, or {way_out}")
+    lines = saved.get("listing")
+    listing = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+    if _digest(listing) != saved.get("listing_sha256"):
+        raise Error(f"{name} has been changed since it was saved; {way_out}")
+    return listing

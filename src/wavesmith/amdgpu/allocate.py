@@ -138,7 +138,9 @@ class _Allocator:
             home = next(
                 first
                 for first in self._candidates(value, written, in_body)
-                if self._is_aligned(value, first) and self._is_usable(value, first) and self._fits(value, first)
+                if self._is_aligned(value, first)
+                and self._is_usable(value, first, in_body)
+                and self._fits(value, first)
             )
             self.homes[value] = home
             for (at, half), life in lives.items():
@@ -178,10 +180,11 @@ class _Allocator:
             return first.number % value.align == 0
         return value.align == 1 or first == VCC or self.layout.is_even(first)
 
-    def _is_usable(self, value: Value, first: Register) -> bool:
+    def _is_usable(self, value: Value, first: Register, in_body: bool) -> bool:
         if first == VCC or (first.symbol == OVER_BUDGET and first.number >= 0):
             return True
-        return all(first.shifted(at) in self.rank for at in range(value.size))
+        ranks = [self.rank.get(first.shifted(at)) for at in range(value.size)]
+        return all(rank is not None and (in_body or rank >= 0) for rank in ranks)  # setup keeps off the ports
 
     def _fits(self, value: Value, first: Register) -> bool:
         for (at, half), (written, last_read) in self.lives[value].items():

@@ -130,12 +130,12 @@ def _on_halves(group: Group, value: Node, opcode: str, args: list[Lanes], modifi
                 _packed(opcode), *(pairs[id(lanes)] for lanes in args), form=Form.PACKED, modifiers=modifiers
             )
             return [both.half(index) for index in range(group.count)]
-    results = []
-    for index, dst in enumerate(halves.half_results(code, opcode, group.count)):
+    results = halves.half_results(code, opcode, group.count)
+    for index in reversed(range(group.count)):  # if the high half must be moved out, the low can then work in place
         group.annotate(value, index)
         name, sources = _subtraction(opcode, [lanes[index] for lanes in args])
-        results.append(halves.as_half(halves.emit_on_halves(code, name, sources, dst, modifiers)))
-    return results
+        halves.emit_on_halves(code, name, sources, results[index], modifiers)
+    return list(map(halves.as_half, results))
 
 
 def _stays_unpacked(group: Group, value: Node, args: list[Lanes]) -> bool:

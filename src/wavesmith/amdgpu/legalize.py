@@ -12,7 +12,7 @@ from wavesmith.language.functions.definition import Machine
 from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, Value, const, is_const, node
 from wavesmith.language.precision import STANDARD
 from wavesmith.optimize import narrow
-from wavesmith.optimize.rules import EXACT, Context, Rules, rewrite, rule
+from wavesmith.optimize.rules import Context, Rules, cast_back, rewrite, rule
 from wavesmith.targets import Feature, Target
 
 CLAMPED = "clamp"  # the attr of an arithmetic node whose result is clamped to [0, 1]
@@ -49,7 +49,7 @@ _FUSE: Rules = defaultdict(list)
 
 def legalize(roots: Iterable[Node], target: Target, machine: Machine) -> tuple[Node, ...]:
     context = _Chip(machine, STANDARD, target=target)
-    return rewrite(rewrite(roots, context, _EXPAND), context, {op: EXACT[op] for op in (Op.BITCAST, Op.NEG)}, _FUSE)
+    return rewrite(rewrite(roots, context, _EXPAND), context, {Op.BITCAST: [cast_back]}, _FUSE)
 
 
 def native(opcode: str, *args: Value) -> Node:

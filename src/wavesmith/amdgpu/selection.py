@@ -67,7 +67,7 @@ class Selection:
             elif value not in seen:
                 seen.add(value)
                 stack.append((value, True))
-                stack += [(arg, False) for arg in sorted(value.args[::-1], key=self._need.__getitem__)]
+                stack += [(arg, False) for arg in sorted(value.args, key=lambda arg: -self._need[arg])[::-1]]
         return [value for value in order if value.op not in _AT_THEIR_USE]
 
     def _formula(self, value: Node) -> str:
@@ -104,9 +104,10 @@ class Group:
         self.masks: dict[tuple[Node, int], Ref] = {}
 
     def run(self) -> None:
-        for self.code.step, value in enumerate(self.selection.order):
+        self.code.step = 0
+        for value in self.selection.order:
             self.lanes(value)
-        self.code.step = len(self.selection.order)
+            self.code.step += 1
 
     def lanes(self, value: Node) -> Lanes:
         if is_const(value):

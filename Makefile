@@ -1,0 +1,51 @@
+# Every target sets up what it needs, with Python and pip alone.
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH_BIN := .venv-torch/bin
+EXAMPLE := "gelu(x * scale + bias)" --target gfx942 --out fp8 --scalar scale
+NEEDS_TORCH := tests/torch tests/triton
+export OMP_NUM_THREADS ?= 1
+
+.PHONY: demo test test-torch bench bench-gpu matrix
+
+demo: .venv/installed
+	$(BIN)/wavesmith compile $(EXAMPLE)
+	$(BIN)/wavesmith run $(EXAMPLE) x=-1,0.5,3,1000 bias=0.25 scale=0.5
+	$(BIN)/wavesmith verify $(EXAMPLE)
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n auto $(addprefix --ignore=,$(NEEDS_TORCH))
+
+test-torch: .venv-torch/installed
+	$(TORCH_BIN)/pytest -q -n auto $(NEEDS_TORCH)
+
+bench: .venv/installed-dev
+	$(BIN)/python -m bench.slots
+	$(BIN)/python -m bench.fit
+	$(BIN)/python -m bench.tool
+
+# On a machine with an NVIDIA GPU, whose own Python has PyTorch, Triton and CuPy.
+bench-gpu:
+	PYTHONPATH=src $(PYTHON) -m bench.gpu_elementwise
+	PYTHONPATH=src $(PYTHON) -m bench.gpu_torch
+
+matrix: .venv/installed-dev
+	$(BIN)/python -m bench.matrix
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-torch/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-torch
+	$(TORCH_BIN)/pip install --quiet --editable '.[dev,torch]' torch==2.13.0 'triton==3.6.*'
+	touch $@

@@ -132,7 +132,7 @@ def _power_derivative(x: Node, y: Node) -> list[Node]:
 )
 def power(x: Array, y: Array) -> Array:
     """x ** y; NaN for a negative x unless y is whole"""
-    return np.where((x < 0) & (y != np.floor(y)), np.nan, np.power(x, y))
+    return np.where((x < 0) & (y != np.floor(y)), np.nan, np.power(x * 1, y * 1))  # times 1 quietens a NaN
 
 
 @power.recipe

@@ -86,7 +86,13 @@ def sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
-sqrt.recipe(lambda site, x: _root(site, x, Op.SQRT, 0.5) if site.precision.keeps_specials else node(Op.SQRT, x))
+@sqrt.recipe
+def _sqrt(site: Site, x: Node) -> Node:
+    if site.precision.keeps_specials:
+        return _root(site, x, Op.SQRT, 0.5)
+    if site.spans[0].low < 0 and may_be_subnormal(site, site.spans[0]):  # a negative one must give NaN, not -0
+        x = node(Op.MIN, x, x * 2.0**_LIFT)
+    return node(Op.SQRT, x)
 
 
 def _rsqrt_enclosure(x: tuple[Array, Array]) -> tuple[Array, Array]:

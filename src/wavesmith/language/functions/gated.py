@@ -69,10 +69,10 @@ def gated_slope(site: Site, power: Node, steepness: Node, factor: float = 1) -> 
     """s + factor·steepness·s·(1 − s), for s = 1 / (1 + 2^power). 1 − s would cancel; 2^power·s does not."""
     grown = exp2(power)
     share = rcp(grown + 1)
-    rest = saturate(site, grown * share)
+    bell = saturate(site, grown * share) * share
     if factor == 1 and not site.precision.keeps_specials:
-        return share * fma(steepness, rest, 1)
-    return share * fma(times(site, steepness, rest), factor, 1)
+        return fma(steepness, bell, share)
+    return fma(times(site, steepness, bell), factor, share)
 
 
 dsilu.recipe(lambda site, x: gated_slope(site, x * -LOG2E, x))

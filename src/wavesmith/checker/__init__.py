@@ -20,7 +20,7 @@ from wavesmith.checker.scalar_writes import check_mask_writes, check_sgpr_rewrit
 from wavesmith.checker.waits import check_transfers, check_waits
 from wavesmith.fragment import Fragment, Register
 from wavesmith.listing import RAW, Listing, assemble
-from wavesmith.targets import Family
+from wavesmith.targets import Family, Feature
 
 __all__ = ["Finding", "Site", "check_contract", "check_fragment", "check_listing"]
 
@@ -60,7 +60,7 @@ def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
     report = Report(listing.instructions)
     rows = [row for row in HAZARDS + MATRIX_HAZARDS if family in row.families and not (row.beyond_llvm and trusts_llvm)]
     check_distances(flow, report, rows)
-    if family is Family.RDNA3:
+    if family is Family.RDNA3 and not listing.target.has(Feature.TRANS_INTERLOCK):
         check_trans_use(flow, report)
     if family is Family.RDNA3 and listing.target.wave == 64:
         check_partial_forwarding(flow, report)
@@ -72,7 +72,7 @@ def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
     if family is Family.CDNA5:
         check_translations(flow, report)
     if family in GCN and listing.xnack:
-        check_clauses(flow, report)
+        check_clauses(flow, report, trusts_llvm)
     for kernel in listing.kernels.values():
         check_kernel(flow, report, kernel, lds)
     _report_unclassified(flow, report, trusts_llvm)

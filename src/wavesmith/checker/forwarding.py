@@ -36,7 +36,7 @@ def check_trans_use(flow: Flow, report: Report) -> None:
                 continue
             is_trans, still = "trans" in op.traits, {}
             for (result, transcendentals), (valus, first) in live.items():
-                if met := result & (op.reads | op.keeps):
+                if met := result & op.reads:
                     message = f"{masks.show(met)}: {op.opcode} reads it too soon after {flow.ops[first].opcode}"
                     report.add(TRANS_USE, first, index, message, _CURE)
                     still = {}
@@ -49,6 +49,11 @@ def check_trans_use(flow: Flow, report: Report) -> None:
     flow.solve({entry: {} for entry in flow.entries}, transfer, nearest)
 
 
+def _reads_apart(op: Op, a: int, b: int) -> bool:
+    """In different operands: the halves of one 64-bit operand are forwarded together."""
+    return op.reads & b != 0 and any(source & a and not source & b for source in op.sources)
+
+
 def check_partial_forwarding(flow: Flow, report: Report) -> None:
     """A, EXEC and B are written with at most 2 other VALU instructions among them; within 4 more, A and B are read."""
 
@@ -56,9 +61,8 @@ def check_partial_forwarding(flow: Flow, report: Report) -> None:
         written = op.writes & VGPRS
         still: _Open = {(_WRITTEN, written, 0, 0): (0, index)} if written else {}
         for (stage, a, b, later), (valus, first) in live.items():
-            reads = op.reads | op.keeps
-            if stage == _STRADDLED and reads & a and reads & b and not reads & later:
-                message = f"{masks.show(reads & (a | b))}: read by {op.opcode}, and written around a change of EXEC"
+            if stage == _STRADDLED and _reads_apart(op, a, b) and not op.reads & later:
+                message = f"{masks.show(op.reads & (a | b))}: read by {op.opcode}, and written around a change of EXEC"
                 report.add(PARTIAL_FORWARDING, first, index, message, _CURE)
                 return step({}, op, index)
             if not (a := a & ~written):

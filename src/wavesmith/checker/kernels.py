@@ -9,8 +9,8 @@ from wavesmith.checker.findings import Report, Rule
 from wavesmith.checker.flow import Block, Flow
 from wavesmith.checker.hazards import CDNA2_ON, GCN
 from wavesmith.checker.masks import EVERYTHING, EXEC, TTMPS, VCC, VECTORS, VGPRS, span
-from wavesmith.listing import Kernel
-from wavesmith.targets import Family, Target
+from wavesmith.listing import Kernel, Listing
+from wavesmith.targets import Family
 
 _ABI = "LLVM's AMDGPUUsage, Kernel Descriptor and Initial Kernel Execution State"
 UNWRITTEN = Rule("unwritten", "a register holds noise until the launch or an instruction writes it", _ABI)
@@ -32,12 +32,14 @@ def check_kernel(flow: Flow, report: Report, kernel: Kernel, lds: int | None) ->
     _check_lds(flow, report, kernel, own, lds)
 
 
-def _launched(kernel: Kernel, target: Target) -> int:
+def _launched(kernel: Kernel, listing: Listing) -> int:
     """The registers that hold something when the kernel starts."""
-    descriptor = kernel.descriptor
+    descriptor, target = kernel.descriptor, listing.target
     system = [key for key, on in descriptor.items() if on and key.startswith("system_sgpr_")]
     if target.family in SPLIT:  # there the workgroup's ids are in TTMP registers
         system = [key for key in system if "workgroup_id" not in key]
+    if listing.compiled and descriptor.get("user_sgpr_private_segment_buffer"):
+        system.append("the wave's scratch offset, which LLVM adds before a call even where no scratch is used")
     ids = 1 + descriptor.get("system_vgpr_workitem_id", 0) if target.family in _SEPARATE_IDS else 1
     return span("s", 0, descriptor.get("user_sgpr_count", 0) + len(system)) | span("v", 0, ids) | EXEC | TTMPS
 
@@ -76,7 +78,7 @@ def _check_unwritten(flow: Flow, report: Report, kernel: Kernel, entry: int, own
             untouched &= ~writes
         return untouched, EVERYTHING if block.resumes is not None and not block.calls else written
 
-    launched = _launched(kernel, flow.listing.target)
+    launched = _launched(kernel, flow.listing)
     states = flow.solve(
         {entry: (EVERYTHING & ~launched, launched)},
         transfer,

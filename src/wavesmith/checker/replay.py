@@ -24,7 +24,8 @@ _OR_DECLARE = ", or end .amdgcn_target with :xnack- if the code never runs with 
 _Sources = dict[tuple[int, Unit], tuple[int, int, int]]
 
 
-def check_clauses(flow: Flow, report: Report) -> None:
+def check_clauses(flow: Flow, report: Report, trusts_llvm: bool) -> None:
+    """LLVM lets a lone scalar load overwrite its address; the guides allow that only for one dword."""
     for block in (flow.blocks[number] for number in flow.live):
         start, reads, writes = block.start, 0, 0
         for index in range(block.start, block.stop):
@@ -37,15 +38,14 @@ def check_clauses(flow: Flow, report: Report) -> None:
                 message = f"{masks.show(met)}: both a source and a result in one run of memory instructions"
                 report.add(CLAUSE, index - 1, index, message, f"put s_nop 0 before it{_OR_DECLARE}")
                 start, reads, writes = index, 0, 0
-            elif (
-                op.unit is Unit.SMEM
-                and op.writes.bit_count() > 1
-                and op.writes & op.reads
-                and not op.traits & {"atomic"}
-            ):
+            elif op.unit is Unit.SMEM and op.writes & op.reads and not (trusts_llvm or _may_overwrite_itself(op)):
                 message = f"{masks.show(op.writes & op.reads)}: {op.opcode} overwrites its own address"
                 report.add(CLAUSE, None, index, message, f"load into other SGPRs{_OR_DECLARE}")
             reads, writes = reads | op.reads, writes | op.writes
+
+
+def _may_overwrite_itself(op: Op) -> bool:
+    return op.writes.bit_count() == 1 or "atomic" in op.traits
 
 
 def check_translations(flow: Flow, report: Report) -> None:

@@ -46,10 +46,11 @@ def generate(program: Program, target: Target, placement: Placement) -> Fragment
         layout.seed,
         layout.index,
         placement.mode,
-        layout.alignments,
         slots=found.attempt.slots,
         temporaries=found.attempt.temporaries,
     )
+    symbols = {register.symbol for register in fragment.registers()}
+    fragment = replace(fragment, alignments={name: n for name, n in layout.alignments.items() if name in symbols})
     return replace(fragment, header=contract.header(fragment, program, _assumptions(program, found)))
 
 

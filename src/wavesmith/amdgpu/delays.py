@@ -14,7 +14,7 @@ def add_delays(code: list[Instruction]) -> list[Instruction]:
         if instruction.modifiers == "depctr_va_vdst(0)":
             finished = dict(issued)
         if instruction.is_valu:
-            hints = []
+            hints: list[str] = []
             for unit, (name, reach) in _REACH.items():
                 needed = (writers.get(cell, (unit, 0)) for cell in instruction.reads)
                 latest = max((number for by, number in needed if by == unit), default=0)

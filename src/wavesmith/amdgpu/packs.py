@@ -191,7 +191,7 @@ def _low_bytes(code: Builder, parts: Sequence[Sequence[Ref]]) -> list[Ref]:
 
 
 def _integer_packs(job: Job) -> list[Pack]:
-    value, span = narrow.to_integer(job.value, job.fmt), job.span
+    value, span = narrow.to_integer(job.value, job.fmt, job.saturate), job.span
     if job.value.fmt.is_float:
         ends = [round(min(max(end, I32.min), I32.max)) for end in span[:2]]
         span = Span(min(*ends, 0), max(*ends, 0), False)

@@ -76,7 +76,9 @@ class _Planner:
         self.alignments = {symbol: _alignment(symbol, given) for symbol, given in placement.align.items()}
         self.input_names = [leaf.attr for leaf in program.inputs]
         several = len(program.outputs) > 1
-        self.output_names = [f"out{index if several else ''}" for index in range(len(program.outputs))]
+        taken = {leaf.attr for leaf in (*program.inputs, *program.scalars)}
+        names = (f"out{index if several else ''}" for index in range(len(program.outputs)))
+        self.output_names = [f"{name}_" if name in taken else name for name in names]
         # name -> format, the files that it may lie in (the default first), and its number of elements
         self.needs: dict[str, tuple[Format | None, str, int]] = {}
         self.needs |= {leaf.attr: (leaf.fmt, "va", self.width) for leaf in program.inputs}
@@ -85,7 +87,7 @@ class _Planner:
             name: (output.fmt, "v", self.width) for name, output in zip(self.output_names, program.outputs, strict=True)
         }
         own |= {"seed": (None, "s", 1), "index": (None, "v", 1)} if program.stochastic else {}
-        for name in own.keys() & self.needs.keys():
+        for name in filter(taken.__contains__, own):
             raise Error(f"the name {name} is taken by the fragment's own {name} register; rename it in the expression")
         self.needs |= own
         self.placed: dict[str, tuple[Register, ...]] = {}
@@ -105,7 +107,7 @@ class _Planner:
         temporaries = {file: named[file] or self._free_temporaries(file, given) for file, given in budgets.items()}
         self._check_overlaps(temporaries)
         symbols = {register.symbol: None for register in (*self.taken, *temporaries["v"], *temporaries["s"])}
-        for symbol in self.alignments.keys() - symbols.keys():
+        for symbol in sorted(self.alignments.keys() - symbols.keys()):
             raise unknown("symbol in `align`", symbol, sorted(filter(None, symbols)))
 
         only_read = [name for name in self.needs if name not in (*self.input_names, *self.output_names)]

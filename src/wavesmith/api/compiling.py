@@ -59,8 +59,17 @@ def compile(
     setup: False puts constants and scalar maths in the body too.
     """
     chip = find_target(target, wave)
-    meaning = {"compute": compute, "precision": precision, "saturate": saturate}
-    program = make_program(expression, chip, out=out, scalars=scalars, formats=formats, rounding=rounding, **meaning)
+    program = make_program(
+        expression,
+        chip,
+        out=out,
+        scalars=scalars,
+        compute=compute,
+        formats=formats,
+        precision=precision,
+        rounding=rounding,
+        saturate=saturate,
+    )
     placement = Placement(
         checked_width(width),
         _mapping("registers", registers),
@@ -151,6 +160,14 @@ class Compiled:
     def outputs(self) -> list[Place]:
         """The registers of each result, one result after another."""
         return [place for port in self._fragment.outputs for place in _places(port, "v")] if self._fragment else []
+
+    @property
+    def clobbers(self) -> list[str]:
+        """Every register that the code writes, other than its outputs."""
+        if self._fragment is None:
+            return []
+        vcc = [self._target.vcc] * self._fragment.clobbers_vcc
+        return [*map(str, (*self._fragment.constants, *self._fragment.clobbers)), *vcc]
 
     @property
     def vgprs(self) -> int | None:

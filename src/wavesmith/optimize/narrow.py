@@ -72,11 +72,11 @@ def round_to_odd(value: Node) -> Node:
     return bitcast(node(Op.OR, truncated, select(compare("ne", back, value), const(1, I32), 0)), F32)
 
 
-def to_integer(value: Node, out: Format) -> Node:
-    """As an i32, ready to saturate to `out`: floats round to nearest, and NaN gives 0."""
+def to_integer(value: Node, out: Format, ends: str = "both") -> Node:
+    """As an i32, ready to saturate to `out` at those `ends`: floats round to nearest, and NaN gives 0."""
     if value.fmt.is_float:
         return convert(node(Op.ROUND, convert(value, F32) if value.fmt is F16 else value), I32)
-    if value.op is Op.ABS and out is not I32:  # abs(-2^31) would wrap, and saturate at the wrong end
+    if value.op is Op.ABS and out is not I32 and ends in ("both", "upper"):  # or abs(-2^31) would give the lower limit
         return abs(node(Op.MAX, value.args[0], -I32.max))
     return value
 

@@ -248,7 +248,7 @@ def contract(value: Node, context: Context) -> Node | None:
     if value.fmt.is_float:
         for product, c in (value.args, value.args[::-1]):
             if product.op is Op.MUL and context.is_unshared(product) and product.uniform == value.uniform:
-                return fma(*product.args, c)
+                return node(Op.FMA, *product.args, c)
     return None
 
 

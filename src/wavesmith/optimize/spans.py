@@ -31,7 +31,9 @@ def argument_spans(name: str, spans: Sequence[Span], fmt: Format, precision: Pre
     """Where a precision leaves a function of NaN or ±inf unspecified, its arguments count as finite."""
     if precision.keeps_specials or not FUNCTIONS[name].public:
         return tuple(spans)
-    return tuple(Span(*(min(max(end, fmt.min), fmt.max) for end in span[:2]), False) for span in spans)
+    return tuple(
+        Span(min(max(low, fmt.min), fmt.max), max(min(high, fmt.max), fmt.min), False) for low, high, _ in spans
+    )
 
 
 def anything(fmt: Format) -> Span:

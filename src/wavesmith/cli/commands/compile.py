@@ -31,7 +31,7 @@ def compile_command(
 
 def _described(compiled: "Compiled") -> dict[str, Any]:
     program = compiled._program
-    facts = ("slots", "inputs", "scalars", "outputs", "vgprs", "sgprs", "setup", "body", "asm")
+    facts = ("slots", "inputs", "scalars", "outputs", "clobbers", "vgprs", "sgprs", "setup", "body", "asm")
     return {
         "expression": program.text,
         "target": compiled._target.name,

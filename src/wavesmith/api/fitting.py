@@ -1,9 +1,149 @@
-"""Fit a program to its tolerance."""
+"""Fit a program to its tolerance: the compiler proposes fits, and the cheapest that the judge passes is used."""
 
-from wavesmith.language.program import Program
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from wavesmith import amdgpu
+from wavesmith.emulator.fragment import run_fragment
+from wavesmith.fit.cost import estimate, machine, real_cost
+from wavesmith.fit.curve import Curve
+from wavesmith.fit.model import computed
+from wavesmith.fit.parts import find_parts, inner_variables, is_inexact_call, substituted
+from wavesmith.fit.search import USABLE, find_fits, pushes, worst_error
+from wavesmith.formats import F16, F32
+from wavesmith.language.functions.definition import Array, Span
+from wavesmith.language.graph import Node, Op, leaf, node, rebuild, walk
+from wavesmith.language.precision import FAST, Precision
+from wavesmith.language.program import Output, Program
+from wavesmith.optimize import lower
+from wavesmith.optimize.spans import find_spans
 from wavesmith.targets import Target
+from wavesmith.verify import verify_device
+from wavesmith.verify.samples import QUICK
+
+_WIDEST = 32  # wider code ranks fits the same way, and only takes longer to make
+_SHORTLIST = 6
+_CHECKED_BITS = 9  # a fit is run on 2^9 values of every binade, and 2^18 where the curve bends
+_EMULATED_NAMES = {Op.EXP2: "exp", Op.LOG2: "log", Op.RCP: "rcp", Op.RSQRT: "rsq", Op.SQRT: "sqrt", Op.TANH: "tanh"}
 
 
+@lru_cache(maxsize=256)
 def fit_program(program: Program, target: Target, width: int) -> Program:
-    """The program to generate code from. The `fast` recipes meet every tolerance."""
-    return program
+    """The program to generate code from. What no fit makes cheaper is left to the `fast` recipes."""
+    if not program.precision.tolerance or program.arithmetic not in (F32, F16):
+        return program
+    width = min(width, _WIDEST)
+    results = [output.value for output in program.outputs]
+    parts = find_parts(results)
+    done: dict[Node, Node] = {}
+
+    def change(original: Node, current: Node) -> Node:
+        if original in parts:
+            variable = done[parts[original]]
+            x = leaf(Op.INPUT, "x", program.arithmetic)
+            alone = substituted(original, {parts[original]: x})
+            span = find_spans((variable,), FAST)[variable]
+            with np.errstate(all="ignore"):
+                fit = _best_fit(alone, x, span, program.precision.tolerance, target, width)
+            current = current if fit is None else substituted(fit, {x: variable})
+        done[original] = current
+        return current
+
+    values = rebuild(results, change)
+    outputs = tuple(replace(output, value=value) for output, value in zip(program.outputs, values, strict=True))
+    fitted = replace(program, outputs=outputs)
+    is_cheaper = fitted != program and real_cost(fitted, target, width) < real_cost(program, target, width)
+    return fitted if is_cheaper else program
+
+
+@lru_cache(maxsize=256)
+def _best_fit(part: Node, x: Node, span: Span, tolerance: float, target: Target, width: int) -> Node | None:
+    curve = Curve(part, x, span, tolerance)
+    to_beat = real_cost(_program(curve, part), target, width)
+    for proposals in (_whole_fits, _inner_fits):
+        costs = {fit: real_cost(_program(curve, fit), target, width) for fit in proposals(curve, target, width)}
+        for fit in sorted(costs, key=costs.__getitem__):
+            if costs[fit] < to_beat and _passes(curve, fit, target):
+                return node(Op.ASSUME, fit, attr=_span(curve))
+    return None
+
+
+def _whole_fits(curve: Curve, target: Target, width: int) -> Iterator[Node]:
+    x, program = curve.variable, _program(curve, curve.value)
+    to_beat = estimate([lower(program, machine(target))[0].value], target, width)
+    yield from find_fits(curve, target, width, to_beat)[:_SHORTLIST]
+    for inner in inner_variables(curve.value, x)[:1]:
+        outer = Curve(substituted(curve.value, {inner: x}), x, _span_of(curve, inner), curve.tolerance)
+        yield from (substituted(fit, {x: inner}) for fit in find_fits(outer, target, width, to_beat)[:2])
+
+
+def _inner_fits(curve: Curve, target: Target, width: int) -> Iterator[Node]:
+    """Where no form suits the whole, as in gelu(x) ** 2, its calls may still be fitted, to a tighter tolerance."""
+    x = curve.variable
+    calls = [value for value in walk([curve.value])[:-1] if is_inexact_call(value) and x in walk([value])]
+    for call in calls[-2:]:
+        fit = _best_fit(call, x, curve.span, curve.tolerance / 3, target, width) if _is_innermost(call) else None
+        if fit is not None:
+            yield substituted(curve.value, {call: fit})
+
+
+def _is_innermost(call: Node) -> bool:
+    return not any(map(is_inexact_call, walk(call.args)))
+
+
+def _span_of(curve: Curve, value: Node) -> Span:
+    bounded = substituted(value, {curve.variable: node(Op.ASSUME, curve.variable, attr=curve.span)})
+    return find_spans((bounded,), FAST)[bounded]
+
+
+def _span(curve: Curve) -> Span:
+    """What a fit can give, so that a pack may skip a clamp. Only a choice can oblige it to pass on a NaN."""
+    y = curve.table[1]
+    left, right = curve.asymptotes
+    ends = np.array([y.min(), y.max()])
+    low, high = (ends + 2 * curve.room(ends) * [-1, 1]).tolist()
+    trends = (-left.slope, right.slope)
+    chooses = any(value.op is Op.SELECT for value in walk([curve.value]))
+    return Span(-np.inf if min(trends) < 0 else low, np.inf if max(trends) > 0 else high, chooses and curve.span.nan)
+
+
+def _program(curve: Curve, value: Node) -> Program:
+    """`value` by itself, as a function of the curve's variable."""
+    x, precision = curve.variable, Precision("tolerance", curve.tolerance)
+    bounded = substituted(value, {x: node(Op.ASSUME, x, attr=curve.span)})
+    return Program("a fit", (x,), (), (Output(bounded, x.fmt),), x.fmt, precision)
+
+
+def _passes(curve: Curve, fit: Node, target: Target) -> bool:
+    """Whether it meets the tolerance over the whole finite range, and `verify` accepts it on special values too."""
+    program, fmt = _program(curve, fit), curve.variable.fmt
+    primitives = lower(program, machine(target))[0].value
+    run = _runner(program, primitives, target)
+    x, want = curve.dense(_CHECKED_BITS)
+    if any(worst_error(curve, run(x, push), want) > (1 + USABLE) / 2 for push in pushes(primitives)):
+        return False
+
+    def run_within_span(values: Mapping[str, Array], seed: int) -> list[Array]:
+        given = values["x"].astype(np.float64)
+        outside = (given < curve.span.low) | (given > curve.span.high) | (np.isnan(given) & (not curve.span.nan))
+        return [np.where(outside, curve.at(given), run(given, {})).astype(fmt.dtype)]
+
+    written = replace(program, outputs=(Output(curve.value, fmt),))
+    return verify_device(written, run_within_span, "a fit", effort=QUICK).ok
+
+
+def _runner(program: Program, primitives: Node, target: Target) -> Callable[[Array, Mapping[Op, int]], Array]:
+    """AMD code is assembled and emulated. PTX has only the model, since compiling it needs no GPU."""
+    (x,) = program.inputs
+    if not target.is_amd:
+        return lambda values, push: np.broadcast_to(computed(primitives, {x: values}, push), values.shape)
+    fragment = amdgpu.generate(program, target, amdgpu.Placement(8))
+
+    def emulate(values: Array, push: Mapping[Op, int]) -> Array:
+        named = {_EMULATED_NAMES[op]: ulps for op, ulps in push.items()}
+        return run_fragment(fragment, {"x": values.astype(x.fmt.dtype)}, push=named)[0].astype(np.float64)
+
+    return emulate

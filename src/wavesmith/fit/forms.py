@@ -1,0 +1,195 @@
+"""The shapes that a fit can take: frame(x, link(G)), where G is a polynomial or a ratio of two.
+
+The frame holds the asymptotes and is linear in its second argument. The link is monotonic. So a tolerance on the
+curve is a corridor for G, whose coefficients a linear program finds.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from wavesmith.fit.curve import Curve, Line
+from wavesmith.fit.model import TANH_ERROR, TANH_SATURATES
+from wavesmith.formats import Format
+from wavesmith.language.functions.definition import Array
+from wavesmith.language.functions.polynomials import horner
+from wavesmith.language.functions.sigmoids import logistic_of
+from wavesmith.language.functions.steps import rcp
+from wavesmith.language.graph import Node, Op, convert, node
+
+Frame: TypeAlias = Callable[[Node, Node], Node]
+# x -> (lead, z). G is P(z) if there is no lead, and else middle + lead·P(z).
+Argument: TypeAlias = Callable[[Node], tuple[Node | None, Node]]
+
+
+class Link(NamedTuple):
+    apply: Callable[[Node], Node]
+    inverse: Callable[[Array], Array]
+    low: float = 0  # its values lie between these
+    high: float = 1
+    error: float = 0  # relative, in the hardware
+
+
+def _clamp(g: Node) -> Node:
+    return node(Op.CLAMP01, g)
+
+
+PLAIN = Link(lambda g: g, lambda s: s, -math.inf, math.inf)
+CLAMP = Link(_clamp, lambda s: s)  # a free modifier on the last step of G
+SQUARE = Link(lambda g: _clamp(g) * _clamp(g), np.sqrt)  # leaves 0 smoothly, for a long tail on that side
+LOGISTIC = Link(lambda g: logistic_of(-g), lambda s: np.clip(np.log2(s / (1 - s)), -128, 128))
+TANH = Link(
+    lambda g: node(Op.TANH, g), lambda s: np.clip(np.arctanh(s), -TANH_SATURATES, TANH_SATURATES), -1, 1, TANH_ERROR
+)
+
+
+@dataclass(frozen=True)
+class Form:
+    frame: Frame
+    link: Link
+    argument: Argument
+    middle: float = 0
+    divisor_terms: int = 0  # beside its constant, which is 1
+
+    def build(self, x: Node, top: Sequence[float], bottom: Sequence[float], fmt: Format, scale: float = 1) -> Node:
+        """G and the link are computed in `fmt`. A power of two as `scale` keeps f16 coefficients normal."""
+        lead, z = self.argument(convert(x, fmt))
+        z = _affine(z, scale)
+        top, bottom = ([term / scale**power for power, term in enumerate(terms)] for terms in (top, (1, *bottom)))
+        g = horner(z, top) if lead is None else lead * horner(z, top)
+        g = g * rcp(horner(z, bottom)) if self.divisor_terms else g
+        return self.frame(x, convert(self.link.apply(_affine(g, 1, self.middle)), x.fmt))
+
+
+def _affine(x: Node, slope: float, offset: float = 0) -> Node:
+    scaled = x if slope == 1 else x * slope
+    return scaled + offset if offset else scaled
+
+
+def _plus(total: Node, x: Node, slope: float) -> Node:
+    return _affine(x, slope) + total if slope else total
+
+
+def forms(curve: Curve, has_tanh: bool) -> Iterator[Form]:
+    """Those that suit the curve's asymptotes and symmetry, the likeliest first."""
+    gate = _Gate.of(curve)
+    centre = gate.centre
+    for link in (CLAMP, *[TANH] * has_tanh, SQUARE, LOGISTIC):
+        frame = partial(gate.frame, link)
+        if gate.is_bump:
+            yield from (Form(frame, link, partial(even, centre)) for even in (_by_square, _by_size))
+        elif link is not SQUARE:
+            middle = float(link.inverse(np.float64(link.low + link.high) / 2))
+            yield from (Form(frame, link, _odd(even, centre), middle) for even in (_by_square, _by_size))
+        yield Form(frame, link, partial(_by_value, centre if _is_far(curve, centre) else 0))
+    for tolerances in (1.6, 0.6):
+        yield from _windowed(curve, gate, *curve.window(tolerances))
+
+
+def _windowed(curve: Curve, gate: "_Gate", low: float, high: float) -> Iterator[Form]:
+    """Forms that hold x within a window, outside which the curve is its asymptotes."""
+    left, right = curve.asymptotes
+    centre = gate.centre
+    reach = max(high - centre, centre - low)
+
+    def outside(x: Node, inner: Node) -> Node:
+        if left.slope == right.slope:
+            return _plus(inner, x, left.slope)
+        return _plus(_plus(inner, node(Op.MIN, x, low), left.slope), node(Op.MAX, x, high), right.slope)
+
+    def hinge(x: Node, inner: Node) -> Node:
+        return _plus(_plus(inner, node(Op.MIN, x, centre), left.slope), node(Op.MAX, x, centre), right.slope)
+
+    def held(argument: Argument, low: float, high: float) -> Argument:
+        return lambda x: argument(node(Op.MED3, x, low, high))
+
+    def tent(x: Node) -> tuple[None, Node]:
+        return None, _clamp(_affine(_by_size(centre, x)[1], -1 / reach, 1))
+
+    whole = partial(_by_value, (low + high) / 2 if _is_far(curve, centre) else 0)
+    if curve.span.largest <= 4 * max(-low, high):
+        yield Form(outside, PLAIN, whole)
+    yield Form(outside, PLAIN, lambda x: (None, _clamp(_affine(x, 1 / (high - low), low / (low - high)))))
+    if left.slope != right.slope or gate.is_bump:
+        yield Form(outside if gate.is_bump else hinge, PLAIN, tent)
+    for divisor_terms in range(4):
+        yield Form(outside, PLAIN, held(whole, low, high), 0, divisor_terms)
+        if gate.is_bump:
+            even = held(partial(_by_square, centre), centre - reach, centre + reach)
+            yield Form(outside, PLAIN, even, 0, divisor_terms)
+            continue
+        odd = held(_odd(_by_square, centre), centre - reach, centre + reach)
+        if left.slope == right.slope:
+            yield Form(outside, PLAIN, odd, curve.tidy((left.offset + right.offset) / 2), divisor_terms)
+        else:
+            yield Form(partial(gate.frame, CLAMP), CLAMP, odd, 0.5, divisor_terms)
+
+
+def _is_far(curve: Curve, centre: float) -> bool:
+    """Whether powers of x itself would cancel badly."""
+    low, high = curve.window(1)
+    return abs(centre) > (high - low) / 2
+
+
+def _by_value(centre: float, x: Node) -> tuple[None, Node]:
+    return None, _affine(x, 1, -centre)
+
+
+def _by_square(centre: float, x: Node) -> tuple[None, Node]:
+    return None, _affine(x, 1, -centre) * _affine(x, 1, -centre)
+
+
+def _by_size(centre: float, x: Node) -> tuple[None, Node]:
+    return None, abs(_affine(x, 1, -centre))
+
+
+def _odd(even: Callable[[float, Node], tuple[None, Node]], centre: float) -> Argument:
+    return lambda x: (_affine(x, 1, -centre), even(centre, x)[1])
+
+
+class _Gate(NamedTuple):
+    """The curve as a blend of two lines: its asymptotes or, for a bump, its asymptote and a parallel at the peak."""
+
+    closed: Line
+    opened: Line
+    centre: float  # where they cross; else where the curve is halfway, or at its peak
+    is_bump: bool = False
+
+    @classmethod
+    def of(cls, curve: Curve) -> "_Gate":
+        left, right = curve.asymptotes
+        if left.slope != right.slope:
+            crossing = curve.tidy((left.offset - right.offset) / (right.slope - left.slope))
+            return cls(*sorted((left, right), key=lambda line: abs(line.slope)), crossing)
+        low, high = curve.window(1)
+        x, y = curve.tabulated(np.linspace(low, high, 4097))
+        rise = y - left(x)
+        step, peak = right.offset - left.offset, float(rise[np.abs(rise).argmax()])
+        is_bump = abs(step) < abs(peak) / 8
+        if is_bump:
+            centre = float(np.average(x, weights=rise**2))
+        else:
+            centre = float(x[np.abs(rise - step / 2).argmin()])
+        centre = 0 if abs(centre) < (high - low) / 500 else centre
+        if is_bump:
+            return cls(left, Line(left.slope, curve.tidy(left.offset + peak)), centre, True)
+        return cls(*sorted((left, right), key=lambda line: abs(line.offset)), centre)
+
+    def frame(self, link: Link, x: Node, s: Node) -> Node:
+        def blend(closed: float, opened: float) -> tuple[float, float]:
+            gain = (opened - closed) / (link.high - link.low)
+            return gain, closed - gain * link.low
+
+        if self.closed.slope == self.opened.slope:
+            return _plus(_affine(s, *blend(self.closed.offset, self.opened.offset)), x, self.closed.slope)
+        gain, base = blend(self.closed.slope, self.opened.slope)
+        distance = _affine(x, 1, -self.centre)
+        if gain == base and abs(gain) <= 1:  # one fma, and G may share its factor
+            blended = _affine(distance, gain) * s + _affine(distance, gain)
+        else:
+            blended = distance * _affine(s, gain, base)
+        return _affine(blended, 1, self.closed(self.centre))

@@ -1,0 +1,69 @@
+"""Find what a tolerance applies to: each largest part of a graph that is a function of one value."""
+
+from collections.abc import Mapping, Sequence
+
+from wavesmith.language.functions import FUNCTIONS
+from wavesmith.language.functions.definition import EXACT
+from wavesmith.language.graph import Node, Op, convert, rebuild, walk
+
+
+def is_inexact_call(value: Node) -> bool:
+    return value.op is Op.CALL and FUNCTIONS[value.attr].bound is not EXACT
+
+
+def find_parts(results: Sequence[Node]) -> dict[Node, Node]:
+    """Each part that calls an inexact function, inner ones first, with the value that it is a function of."""
+    variables: dict[Node, Node] = {}  # numbers have none
+    costly: set[Node] = set()
+    ends = set(results)
+    for value in walk(results):
+        varying = [arg for arg in value.args if arg in variables]
+        if value.op in (Op.INPUT, Op.SCALAR, Op.CONVERT) or len({variables[arg] for arg in varying}) > 1:
+            variables[value] = value
+            ends.update(varying)
+        elif varying:
+            variables[value] = variables[varying[0]]
+            if is_inexact_call(value) or not costly.isdisjoint(varying):
+                costly.add(value)
+    return {
+        value: variable
+        for value, variable in variables.items()
+        if value in ends and value in costly and value.fmt.is_float and not value.uniform
+    }
+
+
+def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    def change(original: Node, current: Node) -> Node:
+        match current:
+            case Node(Op.CONVERT, (Node(Op.CONVERT, (source,)) as wide,)) if (
+                source.fmt is current.fmt and wide.fmt.bits > source.fmt.bits
+            ):
+                return convert(source, current.fmt)
+        return replacements.get(original, current)
+
+    return rebuild([root], change)[0]
+
+
+def inner_variables(part: Node, variable: Node) -> list[Node]:
+    """Arguments of inexact calls that the whole part is a function of, outermost first, such as x*x in exp(x*x) - 1.
+
+    One that is only the variable scaled and shifted would give the same fits again.
+    """
+    order = walk([part])
+    varying, linear = {variable}, {variable}
+    for value in order:
+        args = [arg for arg in value.args if arg in varying]
+        if args:
+            varying.add(value)
+            if linear.issuperset(args) and (value.op in (Op.ADD, Op.NEG) or (value.op is Op.MUL and len(args) == 1)):
+                linear.add(value)
+
+    def separates(inner: Node) -> bool:
+        reached = {part}
+        for value in reversed(order):
+            if value in reached and value is not inner:
+                reached.update(value.args)
+        return variable not in reached
+
+    arguments = dict.fromkeys(arg for value in reversed(order) if is_inexact_call(value) for arg in value.args)
+    return [arg for arg in arguments if arg in varying and arg not in linear and separates(arg)]

@@ -1,0 +1,44 @@
+"""The block that a GEMM's main loop uses: factors as they are loaded from matrices with contiguous k."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import wavesmith as ws
+from wavesmith.checker import check_contract
+from wavesmith.formats import BF16, E4M3FN, F16, I8
+from wavesmith.fragment import Register
+from wavesmith.kernels.mac import choose_block
+from wavesmith.listing import assemble
+from wavesmith.targets import AMD_TARGETS, GFX906
+
+ROWS, COLS, WORDS, LANES = 3, 2, 2, 64
+
+
+def grid(first, count, each):
+    return [[Register("v", first + n * each + m) for m in range(each)] for n in range(count)]
+
+
+@pytest.mark.parametrize("target", AMD_TARGETS, ids=str)
+@pytest.mark.parametrize("fmt", [F16, BF16, I8], ids=str)
+def test_block_matches_numpy_and_keeps_its_factors(target, fmt):
+    rng, total = np.random.default_rng(1), np.float32 if fmt.is_float else np.int32
+    a, b = (rng.integers(-128, 128, (LANES, n, WORDS * 32 // fmt.bits)).astype(fmt.dtype) for n in (ROWS, COLS))
+    c = rng.integers(-999, 999, (LANES, ROWS, COLS)).astype(total)
+    before = np.hstack([x.reshape(LANES, -1).view(np.uint32) for x in (c, a, b)]).T
+    block = choose_block(target, fmt)
+    places = grid(0, ROWS, COLS), grid(6, ROWS, WORDS), grid(12, COLS, WORDS)
+    (temporaries,) = grid(len(before), 1, block.temporaries(ROWS, COLS))
+    text = "\n".join(block.code(*places, temporaries))
+
+    after = ws.emulate(text, target=target.name, vgprs=dict(enumerate(before)))
+    assert len(after) == len(before) + len(temporaries)
+    expected = c + np.einsum("lik,ljk->lij", a.astype(np.float64), b.astype(np.float64))
+    assert_array_equal(np.stack([after[n] for n in range(6)], 1).view(total), expected.reshape(LANES, -1))
+    assert_array_equal([after[n] for n in range(6, len(before))], before[6:])
+    assert check_contract(assemble(text, target), grid(0, 1, 6)[0]) == []
+
+
+def test_a_format_with_no_block_is_refused():
+    with pytest.raises(ws.Error, match="gfx906 cannot multiply e4m3fn matrices; use f16"):
+        choose_block(GFX906, E4M3FN)

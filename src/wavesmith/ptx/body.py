@@ -8,11 +8,10 @@ moves between the two, folds constants and signs into instructions, allocates an
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from wavesmith.formats import BF16, BOOL, E4M3FN, E5M2, F16, F32, F64, I8, I32, U8, Format
+from wavesmith.formats import BF16, BOOL, E4M3FN, E5M2, F16, F32, F64, I8, I32, Format
 from wavesmith.language.graph import Node, Op, describe, walk
 
-_TYPES = {F64: "f64", F32: "f32", F16: "f16", BF16: "bf16", I32: "s32", I8: "s8", U8: "u8"}
-_TYPES |= {E4M3FN: "e4m3", E5M2: "e5m2"}
+_TYPES = {F64: "f64", F32: "f32", F16: "f16", BF16: "bf16", I32: "s32", E4M3FN: "e4m3", E5M2: "e5m2"}
 
 # {t} is the type and {b} its bits. An explicit .rn forbids ptxas to fuse what the graph keeps apart.
 _COMMON = {
@@ -56,7 +55,7 @@ _BIT_SELECT = 0xF0 & 0xCC | ~0xF0 & 0xAA  # lop3's table for (a and b) or (not a
 class Result(NamedTuple):
     """An output: a value of its format, or an i32 that holds its code in the low bits.
 
-    A CONVERT to a narrow format is PTX's own: 8-bit floats and integers saturate, infinities too.
+    A CONVERT to an 8-bit float is PTX's own, which saturates infinities too.
     """
 
     value: Node
@@ -94,8 +93,10 @@ class Body:
                 self._shared.receive(value, [word], bits)
             elif value.uniform:
                 self._shared.compute(value)
-            if value.uniform and value.fmt.bits == 16:  # either layout may be asked for later
-                self._shared.singles(value), self._shared.pairs(value)
+            if value.uniform:  # a group may ask for either layout, when setup has been printed already
+                self._shared.singles(value)
+                if value.fmt.bits == 16:
+                    self._shared.pairs(value)
         self.setup = self._shared.lines
 
     def group(self, width: int, inputs: Mapping[Node, Sequence[str]], outputs: Sequence[Sequence[str]]) -> list[str]:
@@ -235,7 +236,7 @@ class _Block:
             )
         else:
             widens = of.is_float and to.is_float and to.bits > of.bits
-            rounding = "" if widens else ".rn" if to.is_float else ".rzi" if of.is_float else ".sat"
+            rounding = "" if widens else ".rn" if to.is_float else ".rzi"
             opcode = f"cvt{rounding}.{_TYPES[to]}.{_TYPES[of]}"
             self._singles[value] = self._each(value, opcode, kind, source)
 

@@ -63,11 +63,7 @@ def _packed(lowered: Lowered, output: Output, program: Program, target: Target) 
     fmt = output.fmt
     if not fmt.is_float:
         whole = narrow.to_integer(value, fmt)
-        if fmt is I32:
-            return whole
-        if program.saturate == "both":
-            return convert(whole, fmt)
-        return narrow.saturated_integer(whole, span, fmt, program.saturate)
+        return whole if fmt is I32 else narrow.saturated_integer(whole, span, fmt, program.saturate)
     if fmt is not BF16 and not fmt.is_fp8:
         return narrow.in_steps(value, fmt)
     value = narrow.as_f32(value, fmt)

@@ -1,0 +1,29 @@
+"""Time several pieces of GPU work against each other."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+
+ROUNDS = 9
+SAMPLE_SECONDS = 0.02  # long enough to hide the first launch and the wait at the end
+
+
+def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], None]) -> dict[str, float]:
+    """The median time of one call of each. They take turns, so that heat and clocks treat them alike."""
+
+    def sample(call: Callable[[], object], repeats: int) -> float:
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        synchronize()
+        return (time.perf_counter() - start) / repeats
+
+    for call in work.values():
+        sample(call, 3)
+    repeats = {name: max(3, round(SAMPLE_SECONDS / sample(call, 3))) for name, call in work.items()}
+    names, times = list(work), {name: [] for name in work}
+    for turn in range(ROUNDS):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            times[name].append(sample(work[name], repeats[name]))
+    return {name: median(samples) for name, samples in times.items()}

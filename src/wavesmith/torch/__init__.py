@@ -1,0 +1,11 @@
+"""Expressions as PyTorch operators, for ROCm and NVIDIA GPUs and for the CPU."""
+
+try:
+    from torch import Tensor as _Tensor  # noqa: F401
+except ImportError:
+    raise ImportError("wavesmith.torch needs PyTorch and Triton: pip install 'wavesmith[torch]'") from None
+
+from wavesmith.torch.modules import Elementwise, Linear
+from wavesmith.torch.operators import elementwise, linear
+
+__all__ = ["Elementwise", "Linear", "elementwise", "linear"]

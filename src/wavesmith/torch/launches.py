@@ -1,0 +1,162 @@
+"""Compile a kernel for one call's shapes, strides and types. Starting it again then costs little Python."""
+
+import hashlib
+import linecache
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+import triton.language as tl
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from wavesmith.api.fitting import fit_program
+from wavesmith.emit.triton import triton_function, triton_type
+from wavesmith.errors import Error
+from wavesmith.formats import E2M1
+from wavesmith.language.program import Program
+from wavesmith.targets import Feature, Target
+from wavesmith.torch import kernels
+from wavesmith.torch.call import FORMAT_OF, Call
+from wavesmith.torch.layout import broadcast_strides, collapse
+from wavesmith.torch.tiles import LONGEST_TOKEN, NARROWEST, Tile, elementwise_tile
+
+_View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
+_ALIGNMENT = 16  # bytes
+
+
+@lru_cache(maxsize=512)
+def jit_function(program: Program, target: Target, packs: bool) -> Any:
+    """Triton reads a function's source back, so the source is put where `inspect` looks."""
+    source = triton_function(fit_program(program, target, NARROWEST), target, packs=packs)
+    module = f"wavesmith_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
+    linecache.cache[module] = (len(source), None, source.splitlines(keepends=True), module)
+    namespace: dict[str, Any] = {"__name__": module}
+    exec(compile(source, module, "exec"), namespace)
+    return namespace["epilogue"]
+
+
+class Launch:
+    """What both kinds of kernel share. It keeps no tensor: calling it takes those of any call with the same layout."""
+
+    def __init__(self, call: Call, results: Sequence[Tensor]) -> None:
+        definition, shape = call.definition, call.shape
+        self._first, self._outputs = 2 * bool(definition.products), len(definition.values)
+        self._quantize, self._amax, self._random = bool(definition.quantize), definition.amax, definition.stochastic
+        operands = call.tensors[self._first : len(call.tensors) - self._random]
+        self._by_value = [operand.device != call.device for operand in operands]
+        strides = [broadcast_strides(operand.shape, operand.stride(), shape) for operand in operands]
+        if definition.products:  # the rows of a are addressed like an operand's
+            strides.append(
+                [*broadcast_strides(call.tensors[0].shape[:-1], call.tensors[0].stride()[:-1], shape[:-1]), 0]
+            )
+        ragged = definition.quantize and (definition.quantize == "token" or shape[-1] % call.group)
+        self.layout = collapse(shape, strides, keep_columns=bool(definition.products or ragged))
+        self._layout = (*self.layout[:3], self.layout.strides[: len(operands)])
+        # A margin keeps the offsets of a tile's masked part from wrapping too.
+        self._index = tl.int64 if max(map(_extent, (*call.tensors, *results))) >= 2**30 else tl.int32
+
+    def _work(self, tensors: Sequence[Any], results: Sequence[Any], pointer: Any) -> kernels.Work:
+        operands = zip(tensors[self._first :], self._by_value, strict=False)
+        outputs = [pointer(result) for result in results]
+        return kernels.Work(
+            tuple(operand.item() if by_value else pointer(operand) for operand, by_value in operands),
+            tuple(outputs[: self._outputs]),
+            outputs[self._outputs] if self._quantize else None,
+            outputs[-1] if self._amax else None,
+            pointer(tensors[-1]) if self._random else None,
+            *self._layout,
+        )
+
+    def _code(self, call: Call, rows: int, columns: int, group: int) -> kernels.Code:
+        stages = call.stages
+        functions = [stage and jit_function(stage, call.target, stage is not stages.scale) for stage in stages]
+        random = stages.epilogue.stochastic, bool(stages.code and stages.code.stochastic)
+        return kernels.Code(*functions, group, call.out[0] is E2M1, *random, self._index, rows, columns)
+
+    def _compile(self, kernel: Any, arguments: Sequence[Any], tile: Tile, programs: int) -> None:
+        self.compiled = kernel.warmup(*arguments, grid=(programs,), num_warps=tile.warps, num_stages=tile.stages)
+        self._start = self.compiled[programs, 1, 1]
+
+
+class ElementwiseLaunch(Launch):
+    def __init__(self, call: Call, results: Sequence[Tensor]) -> None:
+        super().__init__(call, results)
+        rows, columns = self.layout[:2]
+        group = next_power_of_2(call.group) if self._quantize else 0
+        sweeps = group > LONGEST_TOKEN
+        group = LONGEST_TOKEN // 4 if sweeps else group and max(group, NARROWEST)
+        tile = elementwise_tile(rows, columns, group, call.target)
+        self._constant = self._code(call, tile.rows, tile.columns, group)
+        kernel = kernels.long_tokens if sweeps else kernels.elementwise
+        programs = rows if sweeps else cdiv(rows, tile.rows) * cdiv(columns, tile.columns)
+        self._compile(kernel, (self._work(call.tensors, results, _typed), self._constant), tile, programs)
+
+    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self._start(self._work(tensors, results, Tensor.data_ptr), self._constant)
+
+
+class LinearLaunch(Launch):
+    def __init__(self, call: Call, results: Sequence[Tensor], tile: Tile, multiprocessors: int) -> None:
+        super().__init__(call, results)
+        self.tile, definition, (a, w) = tile, call.definition, call.tensors[:2]
+        for matrix in (a, w):
+            if triton_type(fmt := FORMAT_OF[matrix.dtype], call.target) == "uint8":
+                raise Error(f"{call.target} cannot multiply {fmt}; convert a and w to bf16")
+        rows, columns, sizes, strides = self.layout
+        gated, depth = len(definition.products) > 1, a.shape[-1]
+        width, step = tile.columns // (1 + (gated or tile.halves)), tile.depth // a.element_size()
+        a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
+        w_half, w_row = (w.stride(0) * n for n in ((1, 2) if definition.interleaved else (columns, 1)))
+
+        self._views: list[_View | None] = [None] * 4
+        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [tile.rows, step]
+        w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
+        if gated:
+            w_view = [2, columns, depth], [w_half, w_row, w.stride(1)], [2, width, step]
+        descriptors = call.target.has(Feature.TENSOR_MAPS) and not sizes and _fits(a, a_view) and _fits(w, w_view)
+        if descriptors:
+            self._views[:2] = a_view, w_view
+            for number, result in enumerate(results[: min(self._outputs, 2)]):
+                length = result.shape[-1]
+                view = [rows, length], [length, 1], [tile.rows, width // (2 if call.out[number] is E2M1 else 1)]
+                self._views[2 + number] = view if _fits(result, view) else None
+
+        accumulator = getattr(tl, triton_type(call.formats[definition.products[0]], call.target))
+        self._constants = (
+            None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
+            self._code(call, tile.rows, width, call.group if self._quantize else 0),
+            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, "ieee"),
+        )
+        tiles = cdiv(rows, tile.rows) * cdiv(columns, tile.columns // (1 + gated))
+        matrices = self._matrices(call.tensors, [_typed(result) for result in results])
+        arguments = (self._work(call.tensors, results, _typed), *matrices, *self._constants)
+        self._compile(kernels.linear, arguments, tile, min(tiles, multiprocessors * tile.per_multiprocessor))
+
+    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self._start(self._work(tensors, results, Tensor.data_ptr), *self._matrices(tensors, results), *self._constants)
+
+    def _matrices(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Any]:
+        """The kernel's a, w, first and second."""
+        if self._views[0] is None:
+            return (*tensors[:2], None, None)
+        bases = (*tensors[:2], *results, None)
+        return [view and TensorDescriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
+
+
+def _typed(tensor: Tensor) -> Tensor:
+    """Bytes cross as uint8: Triton lacks some 8-bit types on some chips."""
+    return tensor.view(torch.uint8) if tensor.element_size() == 1 and tensor.dtype is not torch.int8 else tensor
+
+
+def _extent(tensor: Tensor) -> int:
+    return sum(size * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+
+
+def _fits(tensor: Tensor, view: _View) -> bool:
+    """Whether the copy engine can address it."""
+    shape, (*outer, inner), block = view
+    spans = [tensor.data_ptr(), *(count * tensor.element_size() for count in (*outer, block[-1]))]
+    return inner == 1 and all(0 < size < 2**31 for size in shape) and all(n and n % _ALIGNMENT == 0 for n in spans)

@@ -1,0 +1,96 @@
+"""The operators as nn.Modules. Unless `out` says otherwise, a module's result has the type of its input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.language.program import Expression
+from wavesmith.torch.operators import Operator, Results, elementwise, linear
+
+
+class _Fused(nn.Module):
+    """Holds some of an operator's operands as parameters. The others are given to `forward`."""
+
+    def __init__(self, operator: Operator) -> None:
+        super().__init__()
+        self._operator = operator
+        self._held: list[str] = []
+
+    def _hold(self, name: str, value: Tensor) -> None:
+        names = (*self._operator.inputs, *self._operator.scalars)
+        if name not in names:
+            raise unknown("parameter", name, names)
+        if hasattr(self, name):
+            raise Error(f"{name} is already an attribute of the module; give the operand another name")
+        self.register_parameter(name, value if isinstance(value, nn.Parameter) else nn.Parameter(value))
+        self._held.append(name)
+
+    def _with_held(self, operands: Mapping[str, Any]) -> dict[str, Any]:
+        return {**{name: getattr(self, name) for name in self._held}, **operands}
+
+
+def _tensor(name: str, value: Any, shape: tuple[int, ...] = (), **placement: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if not isinstance(value, int | float):
+        raise Error(f"the parameter {name} starts as a number or a tensor, not {excerpt(value)}")
+    return torch.full(shape, float(value), **placement)
+
+
+class Elementwise(_Fused):
+    """`wavesmith.torch.elementwise` as a module. `parameters` gives the first values of operands that it learns."""
+
+    def __init__(self, expression: Expression, *, parameters: Mapping[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(elementwise(expression, **options))
+        for name, value in (parameters or {}).items():
+            self._hold(name, _tensor(name, value))
+
+    def forward(self, /, *inputs: Tensor, **operands: Any) -> Results:
+        free = [name for name in self._operator.inputs if name not in self._held and name not in operands]
+        if len(inputs) > len(free):
+            raise Error(f"{self._operator.text} takes {len(free)} more input(s), not {len(inputs)}")
+        return self._operator.apply((), self._with_held({**dict(zip(free, inputs, strict=False)), **operands}), True)
+
+    def extra_repr(self) -> str:
+        return repr(self._operator.text)
+
+
+class Linear(_Fused):
+    """nn.Linear with a fused expression. It learns `weight`, `bias` if the expression names it, and `parameters`.
+
+    Both start as nn.Linear's do, whose state it loads. A gated weight has 2 * out_features rows. In `parameters`, a
+    number fills a column vector, or is the value of a scalar.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        expression: Expression,
+        *,
+        parameters: Mapping[str, Any] | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        operator = linear(expression, **options)
+        super().__init__(operator)
+        self.in_features, self.out_features = in_features, out_features
+        placement = {"device": device, "dtype": dtype}
+        bound = in_features**-0.5 if in_features else 0
+        rows = len(operator.products) * out_features
+        self.weight = nn.Parameter(torch.empty(rows, in_features, **placement).uniform_(-bound, bound))
+        parameters = dict(parameters or {})
+        if "bias" in operator.inputs and "bias" not in (*operator.rows, *parameters):
+            parameters["bias"] = torch.empty(out_features, **placement).uniform_(-bound, bound)
+        for name, value in parameters.items():
+            self._hold(name, _tensor(name, value, () if name in operator.scalars else (out_features,), **placement))
+
+    def forward(self, a: Tensor, /, **operands: Any) -> Results:
+        return self._operator.apply(a, self.weight, self._with_held(operands), True)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, {self._operator.text!r}"

@@ -1,0 +1,95 @@
+"""The tiles that kernels may use, and the choice among a linear's by timing them."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import NamedTuple, TypeVar
+
+import torch
+from triton import next_power_of_2
+
+from wavesmith.targets import Target
+
+Choice = TypeVar("Choice")
+
+ELEMENTS_PER_THREAD = 16
+ELEMENTWISE_THREADS = 128
+NARROWEST = 8  # columns: what one block of assembly may take
+LONGEST_TOKEN = 32768  # whose values one program holds in its registers
+WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
+_ROUNDS, _LAUNCHES = 7, 4
+_HEAD_START = 400_000  # clocks
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int  # of the accumulator
+    depth: int = 0  # in bytes
+    warps: int = 4
+    stages: int = 1
+    halves: bool = False
+    per_multiprocessor: int = 1  # programs
+
+
+def elementwise_tile(rows: int, columns: int, group: int, target: Target) -> Tile:
+    """`group` elements of a row must share a tile. The widest tile that wastes little of a row's last one is taken."""
+    elements = max(ELEMENTS_PER_THREAD * ELEMENTWISE_THREADS, group)
+    width = min(next_power_of_2(columns), elements)
+    while width > 128 and -columns % width > columns // 8:
+        width //= 2
+    width = max(width, group, NARROWEST)
+    threads = min(elements // ELEMENTS_PER_THREAD, 1024)
+    return Tile(min(elements // width, next_power_of_2(rows)), width, warps=threads // target.wave)
+
+
+_FEW_ROWS = [
+    Tile(16, 32, 512, 2, 4, per_multiprocessor=4),
+    Tile(16, 64, 512, 4, 4, per_multiprocessor=2),
+    Tile(16, 128, 256, 4, 4, per_multiprocessor=2),
+]
+_NVIDIA = [
+    Tile(128, 256, 128, 8, 4),
+    Tile(128, 256, 128, 8, 4, halves=True),
+    Tile(128, 256, 128, 8, 3),
+    Tile(128, 128, 128, 4, 3, per_multiprocessor=2),
+    Tile(128, 128, 128, 8, 4),
+    Tile(64, 128, 128, 4, 3, per_multiprocessor=2),
+]
+_AMD = [
+    Tile(128, 128, 128, 4, 2, per_multiprocessor=2),
+    Tile(256, 256, 128, 8, 2),
+    Tile(128, 256, 64, 8, 2),
+    Tile(64, 64, 128, 4, 2, per_multiprocessor=4),
+]
+
+
+def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target: Target) -> list[Tile]:
+    """The tiles that suit a linear, largest first."""
+    tiles = _FEW_ROWS if rows <= 32 else _AMD if target.is_amd else _NVIDIA
+    if target.is_amd:  # deeper pipelines do not fit the LDS
+        tiles = [tile._replace(stages=2) for tile in tiles]
+    if element_bytes > 2 or (element_bytes == 1 and not target.is_amd):  # wider or second accumulators
+        tiles = [tile for tile in tiles if tile.rows * tile.columns <= 2048 * tile.warps]
+    return [t for t in tiles if not (gated and t.halves) and t.columns // (1 + (gated or t.halves)) >= group]
+
+
+def last_resort(element_bytes: int) -> Tile:
+    """Fits any chip, and holds a gated group. Triton multiplies no fewer than 16 elements, or 32 bytes, at a time."""
+    return Tile(32, 256, max(32, 16 * element_bytes), 4, 1, per_multiprocessor=2)
+
+
+def fastest(choices: Sequence[Choice], run: Callable[[Choice], None]) -> Choice:
+    """Timed in turns, so that a chip that is heating up favours none."""
+    rounds = [[_timed(run, choice) for choice in choices] for _ in range(_ROUNDS)]
+    torch.cuda.current_stream().synchronize()
+    medians = [median(start.elapsed_time(end) for start, end in events) for events in zip(*rounds, strict=True)]
+    return choices[medians.index(min(medians))]
+
+
+def _timed(run: Callable[[Choice], None], choice: Choice) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(_HEAD_START)  # the launches queue up meanwhile, so a short kernel is timed and not Python
+    start.record()
+    for _ in range(_LAUNCHES):
+        run(choice)
+    end.record()
+    return start, end

@@ -62,7 +62,7 @@ def _packed(lowered: Lowered, output: Output, program: Program, target: Target) 
     value, span = lowered
     fmt = output.fmt
     if not fmt.is_float:
-        whole = narrow.to_integer(value, fmt)
+        whole = narrow.to_integer(value, fmt, program.saturate)
         return whole if fmt is I32 else narrow.saturated_integer(whole, span, fmt, program.saturate)
     if fmt is not BF16 and not fmt.is_fp8:
         return narrow.in_steps(value, fmt)

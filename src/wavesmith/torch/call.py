@@ -16,9 +16,9 @@ from wavesmith.formats import BF16, E2M1, F16, F32, F64, FORMATS, I8, I32, Forma
 from wavesmith.language.graph import Node, Op, convert, leaf, rebuild
 from wavesmith.language.precision import find_precision
 from wavesmith.language.program import Output, Program
+from wavesmith.language.quantize import QUANTIZERS, code_program, scale_program
 from wavesmith.targets import PTX_TARGETS, SM_90, Target, find_target
 from wavesmith.torch.definition import Definition
-from wavesmith.torch.quantize import QUANTIZERS, code_program, scale_program
 
 DTYPES = {fmt: getattr(torch, fmt.dtype.name) for fmt in FORMATS.values() if fmt is not E2M1}
 FORMAT_OF = {dtype: fmt for fmt, dtype in DTYPES.items()} | {torch.bool: FORMATS["u8"]}

@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from wavesmith.errors import Error, excerpt
+from wavesmith.errors import Error
 from wavesmith.formats import BOOL, E2M1, E4M3FN, FORMATS, I32, Format, find_format
 from wavesmith.language.graph import Node, Op, const, leaf, node, rebuild, walk
+from wavesmith.language.products import GATE_LAYOUTS, product_names
 from wavesmith.language.program import ARITHMETIC, Expression, choose, make_program, split_names
+from wavesmith.language.quantize import QUANTIZERS, check_quantizer
 from wavesmith.targets import SM_90
-from wavesmith.torch.quantize import QUANTIZERS, check_quantizer
 
 VERSION = 1
 SEED = "seed"
-GATE_LAYOUTS = ("halves", "interleaved")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def define(
         names[0] = names[0] or "fp8"
         check_quantizer(quantize, [find_format(name or compute, SM_90) for name in names])
     inputs = [value.attr for value in program.inputs]
-    products = _products(inputs, scalars, formats) if is_linear else ()
+    products = product_names(inputs, scalars, formats) if is_linear else ()
     if program.stochastic and SEED in (*inputs, *scalars):
         raise Error(f"with stochastic rounding, {SEED!r} names the seed; give the expression's {SEED} another name")
     if (quantize or amax) and program.arithmetic is I32:
@@ -133,17 +133,6 @@ def _name(fmt: object) -> str | None:
         return None
     found = find_format(fmt, SM_90)
     return fmt if isinstance(fmt, str) else found.name
-
-
-def _products(inputs: list[str], scalars: tuple[str, ...], formats: Mapping[str, object]) -> tuple[str, ...]:
-    products = ("x",) if "x" in inputs else ("gate", "up")
-    if not set(products) <= set(inputs):
-        named = excerpt(", ".join((*inputs, *scalars)))
-        raise Error(f"a linear's expression names the product as x, or as gate and up; this one names {named}")
-    for name in formats:
-        if name in products:
-            raise Error(f"{name} is the accumulator, which has its own format; `dtype` names that of a and w")
-    return products
 
 
 def _in_arithmetic_format(values: list[Node], arithmetic: Format) -> tuple[Node, ...]:

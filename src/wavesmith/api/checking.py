@@ -1,23 +1,90 @@
-"""`ws.check`: anyone's AMD assembly, through the checker."""
+"""`ws.check`: anyone's AMD assembly, through the checker and, on request, through an emulated run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
-from wavesmith.checker import Finding, check_listing
-from wavesmith.listing import assemble
-from wavesmith.source import choose_target
+from wavesmith.checker import KINDS, LDS_RACE, OUT_OF_BOUNDS, Finding, check_listing, finding
+from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.listing import Listing, assemble
+from wavesmith.listing.code_object import disassemble, is_code_object
+from wavesmith.source import choose_target, read_file
 
 
 def check(
-    text: str,
-    /,
+    text: str | bytes | Path,
     target: str | None = None,
     *,
     wave: int | None = None,
     include: Iterable[str | Path] = (),
     defsym: Mapping[str, int] | None = None,
+    ignore: Iterable[str] = (),
     strict: bool = False,
+    lds: int | None = None,
+    threads: int | Sequence[int] | None = None,
+    groups: int | Sequence[int] | None = None,
+    args: Sequence[Any] | Mapping[str, Any] | None = None,
+    kernel: str | None = None,
 ) -> list[Finding]:
-    """The findings in a fragment or a whole kernel, in the order of the code."""
-    listing = assemble(text, choose_target(text, target, wave), include=include, defsym=defsym)
-    return check_listing(listing, strict=strict)
+    """The findings in a fragment or in whole kernels, in the order of the code.
+
+    `text` is assembly, a code object's bytes, or the Path of either. `target` and `wave` default to what the code
+    declares. `include` and `defsym` are the assembler's -I and --defsym. `ignore` names kinds of finding to leave
+    out, and `strict` adds the rules that LLVM does not keep in its own output. `lds` is the launch's dynamic LDS.
+
+    With `threads`, the kernel also runs in the emulator, on copies of `args` (arrays are buffers), to find LDS races
+    and access outside a buffer.
+    """
+    ignored = {str(kind).strip().lower().replace("_", "-") for kind in _several("ignore", ignore)}
+    for kind in sorted(ignored - KINDS.keys()):
+        raise unknown("kind of finding", kind, KINDS)
+    if lds is not None and not (isinstance(lds, Integral) and lds >= 0):
+        raise Error(f"lds is a number of bytes, not {excerpt(lds)}")
+    if defsym is not None and not isinstance(defsym, Mapping):
+        raise Error(f"defsym maps names to integers, as in {{'N': 4}}; not {excerpt(defsym)}")
+    if threads is None and not (groups is None and args is None and kernel is None):
+        raise Error("groups, arguments and a kernel's name describe an emulated run; also give its threads")
+    listing = _read(text, target, wave, _several("include", include), defsym)
+    found = check_listing(listing, strict=strict, lds=lds)
+    if threads is not None:
+        found += _run(listing, () if args is None else args, 1 if groups is None else groups, threads, kernel, lds or 0)
+    return [one for one in found if one.kind not in ignored]
+
+
+def _several(name: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given] * (given is not None)
+    if not all(isinstance(item, str | Path) for item in items):
+        raise Error(f"{name} is a list of names, not {excerpt(given)}")
+    return items
+
+
+def _read(
+    text: str | bytes | Path, target: str | None, wave: int | None, include: list[Any], defsym: Mapping[str, int] | None
+) -> Listing:
+    name, text = (str(text), read_file(text)) if isinstance(text, Path) else ("", text)
+    if isinstance(text, bytes):
+        if is_code_object(text):
+            return disassemble(text, name, target, wave)
+        text = text.decode(errors="replace")
+    if not isinstance(text, str):
+        raise Error(f"check takes assembly text, a code object's bytes or a Path, not {excerpt(text)}")
+    return assemble(text, choose_target(text, target, wave), name=name, include=include, defsym=defsym)
+
+
+def _run(listing: Listing, args: Any, groups: Any, threads: Any, kernel: str | None, lds: int) -> list[Finding]:
+    import numpy as np
+
+    from wavesmith.emulator.launch import StrayAccess, launch
+
+    if not isinstance(args, Mapping | list | tuple):
+        raise Error(f"args is a list, or a dict in the kernel's order, of arrays and numbers; not {excerpt(args)}")
+    named = args if isinstance(args, Mapping) else {f"argument {place}": value for place, value in enumerate(args)}
+    copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in named.items()}
+    try:
+        races = launch(listing, copies, groups, threads, kernel=kernel, lds=lds)
+    except StrayAccess as stray:
+        cure = "bound the address, or turn off the lanes that are past the end"
+        return [finding(OUT_OF_BOUNDS, None, stray.instruction, stray.problem, cure)]
+    cure = "wait for the first, and put a barrier between them"
+    return [finding(LDS_RACE, race.other, race.instruction, race.message, cure) for race in races]

@@ -9,22 +9,51 @@ from collections.abc import Iterable
 from wavesmith.checker.contract import with_neighbours
 from wavesmith.checker.distances import check_distances
 from wavesmith.checker.effects import Unit, effects
-from wavesmith.checker.findings import Finding, Report, Rule, Site
+from wavesmith.checker.findings import Finding, Report, Rule, Site, finding
 from wavesmith.checker.flow import Flow
-from wavesmith.checker.forwarding import check_partial_forwarding, check_trans_use
+from wavesmith.checker.forwarding import PARTIAL_FORWARDING, check_partial_forwarding, check_trans_use
 from wavesmith.checker.hazards import GCN, HAZARDS
-from wavesmith.checker.kernels import check_kernel
+from wavesmith.checker.kernels import LDS_LIMIT, REGISTER_LIMIT, UNWRITTEN, check_kernel
 from wavesmith.checker.matrix_hazards import MATRIX_HAZARDS
-from wavesmith.checker.replay import check_clauses, check_translations
-from wavesmith.checker.scalar_writes import check_mask_writes, check_sgpr_rewrites
-from wavesmith.checker.waits import check_transfers, check_waits
+from wavesmith.checker.replay import CLAUSE, check_clauses, check_translations
+from wavesmith.checker.scalar_writes import MASK_WRITE, SGPR_REWRITE, check_mask_writes, check_sgpr_rewrites
+from wavesmith.checker.waits import (
+    EXPORT_SOURCE,
+    LDS_BARRIER,
+    LDS_TRANSFER,
+    LOAD_OVERWRITE,
+    LOAD_USE,
+    check_transfers,
+    check_waits,
+)
 from wavesmith.fragment import Fragment, Register
 from wavesmith.listing import RAW, Listing, assemble
 from wavesmith.targets import Family, Feature
 
-__all__ = ["Finding", "Site", "check_contract", "check_fragment", "check_listing"]
+__all__ = [
+    "KINDS",
+    "LDS_RACE",
+    "OUT_OF_BOUNDS",
+    "Finding",
+    "Site",
+    "check_contract",
+    "check_fragment",
+    "check_listing",
+    "finding",
+]
 
 UNCLASSIFIED = Rule("unclassified", "an instruction whose effects are unknown cannot be checked", "wavesmith")
+LDS_RACE = Rule("lds-race", "waves that share LDS are ordered only by a barrier", "an emulated run")
+OUT_OF_BOUNDS = Rule(
+    "out-of-bounds", "every access must lie inside a buffer, or the declared LDS or scratch", "an emulated run"
+)
+_RULES = (
+    *(row.rule for row in HAZARDS + MATRIX_HAZARDS),
+    *(PARTIAL_FORWARDING, MASK_WRITE, SGPR_REWRITE, CLAUSE),
+    *(LOAD_USE, LOAD_OVERWRITE, EXPORT_SOURCE, LDS_BARRIER, LDS_TRANSFER),
+    *(UNWRITTEN, REGISTER_LIMIT, LDS_LIMIT, UNCLASSIFIED, LDS_RACE, OUT_OF_BOUNDS),
+)
+KINDS = {rule.name: rule for rule in _RULES}
 _BODY = ".Lwavesmith_body"
 
 

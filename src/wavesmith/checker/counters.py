@@ -47,9 +47,10 @@ def _split_tickets(op: Op, family: Family) -> tuple[Ticket, ...]:
     is_load = op.writes or "to_lds" in op.traits or opcode.endswith("_inv")
     counter = "samplecnt" if "sampler" in op.traits else "loadcnt" if is_load else "storecnt"
     # GCN3 has no global instructions, so its flat ones are taken to address global memory.
+    queue = "" if family in SPLIT else "memory" if family in GCN else counter
     if "flat" in op.traits and family is not Family.GCN3:
-        return Ticket(counter, family not in GCN), Ticket("dscnt", family not in GCN)
-    return (Ticket(counter, True, "" if family in SPLIT else "memory" if family in GCN else counter),)
+        return Ticket(counter, family not in GCN, queue), Ticket("dscnt", family not in GCN)
+    return (Ticket(counter, True, queue),)
 
 
 def waits(op: Op) -> dict[str, int]:

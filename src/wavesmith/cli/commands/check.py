@@ -1,0 +1,108 @@
+"""`wavesmith check`"""
+
+import re
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from wavesmith.cli import assembler, options
+from wavesmith.cli.output import as_json, write
+from wavesmith.errors import Error, excerpt
+
+_MOST_BUFFER_BYTES = 1 << 28
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+
+
+def check(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="AMD assembly or .hsaco; - reads standard input.")],
+    target: Annotated[
+        str | None, Option("--target", "-t", help="The chip: gfx942, MI300X. Default: the file's .amdgcn_target.")
+    ] = None,
+    wave: options.Wave = None,
+    include: assembler.Include = None,
+    defsym: assembler.Defsym = None,
+    ignore: Annotated[list[str] | None, Option(metavar="KIND", help="Leave out a kind of finding. Repeatable.")] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Hold LLVM's own output to rules that LLVM does not keep.")
+    ] = False,
+    lds: Annotated[int | None, Option(metavar="BYTES", help="The dynamic LDS that the launch adds.")] = None,
+    threads: Annotated[
+        str | None, Option(metavar="X[,Y,Z]", help="Also emulate the kernel, to find LDS races and stray addresses.")
+    ] = None,
+    groups: Annotated[str | None, Option(metavar="X[,Y,Z]", help="The run's workgroups. Default: 1.")] = None,
+    arg: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE",
+            help="The run's next kernel argument: a number, a buffer of zeros such as f32[1024], or FILE.npy.",
+        ),
+    ] = None,
+    kernel: Annotated[str | None, Option(metavar="NAME", help="The kernel to run, if the file has several.")] = None,
+    json: options.Json = False,
+    output: options.OutputFile = None,
+) -> None:
+    """Find hazards, missing waits and unwritten registers in AMD assembly. Exit status 1 if there are any."""
+    from wavesmith.api.checking import check as check_code
+    from wavesmith.source import MAX_CHARACTERS
+
+    if output is not None and output.exists() and any(file.exists() and file.samefile(output) for file in files):
+        raise Error(f"-o {output} would overwrite the code that is checked; name another file")
+    args = arg and {name: _argument(value) for name, value in options.assignments("--arg", arg).items()}
+    findings = [
+        finding
+        for file in files
+        for finding in check_code(
+            sys.stdin.buffer.read(MAX_CHARACTERS + 1) if str(file) == "-" else file,
+            target,
+            wave=wave,
+            include=include or (),
+            defsym=assembler.symbols(defsym),
+            ignore=[kind for kinds in ignore or () for kind in kinds.replace(",", " ").split()],
+            strict=strict,
+            lds=lds,
+            threads=_counts("--threads", threads),
+            groups=_counts("--groups", groups),
+            args=args or None,
+            kernel=kernel,
+        )
+    ]
+    if json:
+        found = [{"file": finding.file, "line": finding.line, **asdict(finding)} for finding in findings]
+        write(as_json({"version": 1, "findings": found}), output)
+    else:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(one.kind for one in findings).most_common())
+        summary = f"{len(findings)} finding{'s' * (len(findings) > 1)}: {kinds}" if findings else "no findings"
+        write("".join(f"{row}\n" for row in (*findings, summary)), output)
+    raise typer.Exit(1 if findings else 0)
+
+
+def _counts(flag: str, text: str | None) -> list[int] | None:
+    if text is not None and not re.fullmatch(r"\s*\d{1,10}(\s*[,x× ]\s*\d{1,10}){0,2}\s*", text, re.I):
+        raise Error(f"{flag} takes up to three counts, such as 256 or 16,16; not {excerpt(text)}")
+    return None if text is None else [int(count) for count in re.findall(r"\d+", text)]
+
+
+def _argument(text: str) -> Any:
+    import numpy as np
+
+    try:
+        if text.lower().endswith(".npy"):
+            return np.load(text)
+        if buffer := re.fullmatch(r"(?:bf|fp|[biuf])(8|16|32|64)\s*\[\s*(\d{1,18})\s*\]", text, re.I):
+            size = int(buffer[2]) * int(buffer[1]) // 8
+            if size > _MOST_BUFFER_BYTES:
+                raise Error(f"--arg {text} is past the limit of {_MOST_BUFFER_BYTES >> 20} MiB; run a smaller grid")
+            return np.zeros(size, np.uint8)
+        if re.fullmatch(r"[-+]?(\d+|0x[\da-f]+)", text, re.I):
+            return int(text, 16 if "x" in text.lower() else 10)
+        return float(text)
+    except (OSError, ValueError, EOFError) as problem:
+        raise Error(f"--arg takes a number, f32[COUNT] or a NumPy file; {excerpt(text)}: {problem}") from None

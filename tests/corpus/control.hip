@@ -38,3 +38,11 @@ KERNEL tally(int *out, const unsigned char *in) {
   for (int i = 0; i < 8; i++) counts[in[8 * item() + i] % 96] += i + 1;
   out[item()] = counts[in[8 * item()] % 96];
 }
+
+// A short one lies in registers, which M0 indexes.
+KERNEL pick(int *out, const vec<int, 16> *in, const int *__restrict places) {
+  vec<int, 16> x = in[item()];
+  int place = places[__builtin_amdgcn_readfirstlane(item() / 64)];
+  x[place] = -1;
+  out[item()] = x[place ^ 5] + x[3];
+}

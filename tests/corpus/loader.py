@@ -1,4 +1,4 @@
-"""Small HIP kernels, as clang compiles them. A kernel that needs a builtin which a chip lacks is left out for that chip."""
+"""Small HIP kernels, as clang compiles them. Each chip gets those whose builtins it has."""
 
 from functools import cache
 from pathlib import Path

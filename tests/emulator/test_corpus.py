@@ -130,6 +130,14 @@ def tally(run, random, target):
     assert_array_equal(out, ((x % 96 == x[:, :1] % 96) * np.arange(1, 9)).sum(axis=1))
 
 
+def pick(run, random, target):
+    x, places = random.integers(0, 999, (N, 16), np.int32), np.array([3, 0, 15, 7, 1, 7, 12, 9], np.int32)
+    out, lanes = np.zeros(N, np.int32), np.arange(N)
+    run(out, x, places)
+    x[lanes, places.repeat(64)] = -1
+    assert_array_equal(out, x[lanes, places.repeat(64) ^ 5] + x[:, 3])
+
+
 def reduce(run, random, target):
     x, sums = random.integers(-99, 99, (GROUPS, 256)).astype(np.float32), np.zeros(GROUPS, np.float32)
     run(sums, x)
@@ -180,7 +188,7 @@ CHECKS = {
     check.__name__.rstrip("_"): check
     for check in (
         *(saxpy, gated, divide, integers, halves, bytes_, dot, fp8),
-        *(collatz, prefix, search, calls, tally, reduce, transpose, reverse, histogram, lanes),
+        *(collatz, prefix, search, calls, tally, pick, reduce, transpose, reverse, histogram, lanes),
     )
 } | {
     "matrix_f16": matrix(np.float16),

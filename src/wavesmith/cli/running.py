@@ -113,7 +113,7 @@ def _write_arrays(results: Mapping[str, np.ndarray], json: bool, path: Path | No
     if suffix == ".npz":
         np.savez(stream, **results)  # type: ignore[arg-type]
     elif len(results) == 1:
-        np.save(stream, *results.values())
+        np.save(stream, next(iter(results.values())))
     else:
         raise Error(f"a .npy file holds one array, and there are {len(results)}; write to a .npz file")
     write(stream.getvalue(), path)
@@ -196,7 +196,7 @@ def run_assembly(
     text = sys.stdin.buffer.read(MAX_CHARACTERS + 1).decode(errors="replace") if piped else read_text(file)
     target = choose_target(text, emulating.amd_target(request.target, request.wave), request.wave)
     given: dict[Register, Any] = {}
-    exec_mask = None
+    exec_mask: Any = None
     for name, items in _assignments(words, "v0").items():
         if name.lower() == "exec":
             exec_mask = _register_values(name, items)

@@ -24,7 +24,7 @@ class Halt(Enum):
 # Memory answers at once here, so waits and scheduling hints do nothing. The checker judges them.
 _IDLE = re.compile(
     r"s_(nop|wait(cnt)?_\w+|waitcnt|delay_alu|clause|sleep|setprio\w*|wakeup|inst_prefetch|set_inst_prefetch_distance"
-    r"|prefetch_\w+|[id]cache_\w+|gl1_inv|sendmsg|ttracedata|barrier_signal)"
+    r"|prefetch_\w+|[id]cache_\w+|gl1_inv|sendmsg|version|(in|de)cperflevel|ttracedata(_imm)?|barrier_signal)"
     r"|v_nop|ds_nop|(buffer|global)_(wb|inv|gl[01]_inv|prefetch)\w*"
 )
 
@@ -55,6 +55,9 @@ def decode(d: Decoder) -> Step | None:
     if condition := _CONDITIONS.get(name.removeprefix("s_cbranch_")):
         target, following = _label(d), d.index + 1
         return lambda machine: np.where(condition(machine), target, following)
+    if name in ("s_memtime", "s_memrealtime", "s_get_shader_cycles_u64"):
+        store, zero = d.store(d.operands[0], U64), d.xp.zeros((1, 1), np.uint64)
+        return lambda machine: store(machine, zero)  # no time passes here
     if name in ("s_getpc_b64", "s_setpc_b64", "s_swappc_b64", "s_call_b64", "s_call_i64"):
         return _call(d, name[2:5])
     if name in ("s_setreg_b32", "s_setreg_imm32_b32", "s_getreg_b32", "s_denorm_mode", "s_round_mode"):
@@ -73,7 +76,9 @@ def _indices(listing: Listing, addresses: Array) -> np.ndarray:
     distinct, which = np.unique(addresses[:, 0].tolist(), return_inverse=True)
     indices = [listing.index_at(address) for address in distinct.tolist()]
     for address, index in zip(distinct.tolist(), indices, strict=True):
-        if index == len(listing.instructions) or listing.instructions[index].address != address:
+        before = listing.instructions[index - 1]
+        end = before.address + before.size if index else 0
+        if address < end or (address > end and index == len(listing.instructions)):
             raise Error(f"no instruction starts at the address {address:#x}")
     return np.array(indices)[which]
 

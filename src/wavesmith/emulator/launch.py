@@ -211,7 +211,7 @@ def _set_thread_ids(machine: Machine, described: Mapping[str, int], block: Tripl
     ids = [flat % block[0], flat // block[0] % block[1], flat // (block[0] * block[1])]
     ids = ids[: described.get("system_vgpr_workitem_id", 0) + 1]
     if machine.target.family in _PACKED_THREAD_IDS:
-        ids = [sum(each << 10 * axis for axis, each in enumerate(ids))]
+        ids = [np.bitwise_or.reduce([each << 10 * axis for axis, each in enumerate(ids)])]
     machine.set_mask(EXEC, flat < math.prod(block))
     for number, words in enumerate(ids):
         machine.set_vector(number, words)

@@ -83,7 +83,7 @@ class Machine:
         self.target, self.waves, self.lanes = target, waves, target.wave
         self.mode, self.push, self.seed, self.xp = mode, push, seed, xp
         self.f16_saturates = False  # MODE's FP16_OVFL bit
-        self.vgpr_banks = 0  # the operand of the last s_set_vgpr_msb
+        self.renumbering = 0  # see renumbering.py
         self.ids = np.arange(waves)  # each wave's number in the whole machine
         self.memory: Any = None  # a launch's memory spaces; a fragment has none
 

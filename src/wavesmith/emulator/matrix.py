@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from wavesmith.emulator import floats
-from wavesmith.emulator.converts import format_named
+from wavesmith.emulator.convert_ops import format_named
 from wavesmith.emulator.machine import Array, Machine
 from wavesmith.emulator.operands import KINDS, Decoder, Kind, Step, halves, to_bits
 from wavesmith.errors import Error

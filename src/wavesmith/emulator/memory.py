@@ -220,7 +220,7 @@ class Access:
 
     def update(self, combine: Callable[..., np.ndarray], dtype: type, operands: list[np.ndarray]) -> np.ndarray:
         """An atomic: lanes with one address take their turns in order. Gives what each found, as [wave, lane]."""
-        found = np.zeros(self.shape[0] * self.shape[1], dtype)
+        found: np.ndarray = np.zeros(self.shape[0] * self.shape[1], dtype)
         for span in self._writable():
             if span.waves is not None:
                 self.memory.races.atomic(self.instruction, span.places, self.size, span.waves)
@@ -228,7 +228,7 @@ class Access:
             places, lanes = span.places[order], self._numbers(span.lanes)[order]
             values = [np.broadcast_to(each, self.shape).reshape(-1)[lanes] for each in operands]
             distinct, starts, counts = np.unique(places, return_index=True, return_counts=True)
-            current = gather(span.content, distinct, self.size).view(dtype)[:, 0]
+            current: np.ndarray = gather(span.content, distinct, self.size).view(dtype)[:, 0]
             for turn in range(counts.max()):
                 open_ = np.flatnonzero(counts > turn)
                 found[lanes[starts[open_] + turn]] = current[open_]

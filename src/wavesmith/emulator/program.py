@@ -4,17 +4,18 @@ Waves that are at the same instruction step together. When they branch apart, th
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 
 import numpy as np
 
-from wavesmith.emulator import control, lanes, matrix, scalar, transfers, vector
+from wavesmith.emulator import control, lanes, matrix, renumbering, scalar, transfers, vector
 from wavesmith.emulator.control import Halt
 from wavesmith.emulator.machine import Machine
 from wavesmith.emulator.memory import StrayAccess
-from wavesmith.emulator.operands import Decoder, Step
+from wavesmith.emulator.operands import Decoder, Step, is_vector
 from wavesmith.errors import Error
-from wavesmith.listing import Instruction, Listing
+from wavesmith.listing import RAW, Instruction, Listing
 
 Observer = Callable[[Instruction, Machine], None]  # called after each instruction
 
@@ -22,11 +23,13 @@ STEP_LIMIT = 50_000  # beyond the length of the code
 
 
 def _decode(d: Decoder) -> Step:
+    if d.opcode == RAW:
+        raise Error("the emulator cannot run an instruction that is written as data; write its mnemonic")
     if d.opcode in lanes.DECODERS:
         step: Step | None = lanes.DECODERS[d.opcode](d)
     else:
         alu = scalar.decode if d.opcode.startswith(("s_", "v_s_")) else vector.decode
-        step = control.decode(d) or transfers.decode(d) or matrix.decode(d) or alu(d)
+        step = control.decode(d) or renumbering.decode(d) or transfers.decode(d) or matrix.decode(d) or alu(d)
     if step is None:
         raise Error(f"the emulator does not know the opcode {d.opcode}")
     if d.unused:
@@ -40,6 +43,7 @@ class Program:
     def __init__(self, listing: Listing, xp: ModuleType = np) -> None:
         self.listing, self.xp = listing, xp
         self._steps: list[Step | None] = [None] * len(listing.instructions)
+        self._renumbered: dict[tuple[int, int, int], Step] = {}
 
     def run(
         self,
@@ -54,18 +58,22 @@ class Program:
         stop = len(self._steps) if stop is None else stop
         budget = limit + len(self._steps)
         places, waiting = np.full(machine.waves, start), np.zeros(machine.waves, bool)
+        renumberings = np.full(machine.waves, machine.renumbering)
         with np.errstate(all="ignore"):
             while (alive := places != stop).any():
                 ready = alive & ~waiting
                 if not ready.any():  # every wave that has not ended is at a barrier
                     waiting[:] = False
-                    machine.memory and machine.memory.barrier()
+                    if machine.memory:
+                        machine.memory.barrier()
                     continue
                 here = int(places[ready].min())
                 rows = np.flatnonzero(ready & (places == here))
                 part = machine if len(rows) == machine.waves else machine.subset(rows)
                 meetings = {stop, *np.unique(places[ready & (places != here)]).tolist()}
+                part.renumbering = int(renumberings[rows[0]])
                 outcome, last, budget = self._advance(part, here, meetings, budget, observe)
+                renumberings[rows] = part.renumbering
                 if budget < 0:
                     raise self._located(last, f"still running after {limit:,} steps: an endless loop, or raise `steps`")
                 if part is not machine:
@@ -85,6 +93,8 @@ class Program:
                 step = steps[place]
                 if step is None:
                     step = steps[place] = _decode(Decoder(instructions[place], self.listing, place, self.xp))
+                if machine.renumbering and any(map(is_vector, instructions[place].operands)):
+                    step = partial(renumbering.run, partial(self._renumbered_step, place, machine.renumbering))
                 outcome = step(machine)
             except StrayAccess:
                 raise
@@ -106,6 +116,12 @@ class Program:
             if following in meetings or budget < 0 or (following > place + 1 and len(meetings) > 1):
                 return following, place, budget
             place = following
+
+    def _renumbered_step(self, place: int, state: int, index: int) -> Step:
+        if (place, state, index) not in self._renumbered:
+            instruction = renumbering.renumbered(self.listing.instructions[place], state, index)
+            self._renumbered[place, state, index] = _decode(Decoder(instruction, self.listing, place, self.xp))
+        return self._renumbered[place, state, index]
 
     def _located(self, place: int, problem: str) -> Error:
         instruction = self.listing.instructions[place]

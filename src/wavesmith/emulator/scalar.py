@@ -3,23 +3,18 @@
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from wavesmith.emulator import arithmetic, vector
-from wavesmith.emulator.arithmetic import Op, extract
-from wavesmith.emulator.machine import SCC, Array, Machine
+from wavesmith.emulator import integer_ops, vector
+from wavesmith.emulator.integer_ops import carried, extract, wide
+from wavesmith.emulator.machine import M0, SCC, Array, Machine
+from wavesmith.emulator.opcodes import OPS, define, identity
 from wavesmith.emulator.operands import KINDS, MASK, Decoder, Step, sign_extend, to_bits
 from wavesmith.listing import Operand
 
-_ROWS: dict[str, Op] = {}
-
-
-def _define(names: str, signature: str, compute: Callable[..., Any], **traits: Any) -> None:
-    """In a signature, "mask" stands for SCC, which is not among the operands."""
-    results, sources = (tuple(KINDS[name] for name in side.split()) for side in signature.split("<"))
-    _ROWS.update({f"s_{name}": Op(results, sources, compute, **traits) for name in names.split()})
+_define = partial(define, prefix="s_")  # in a signature, "mask" stands for SCC, which is not among the operands
 
 
 def _tested(compute: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]:
@@ -27,16 +22,8 @@ def _tested(compute: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]
     return lambda *values: (result := compute(*values), result != 0)
 
 
-def _carry(total: Array) -> tuple[Array, Array]:
-    return total, total >> 32 != 0
-
-
 def _overflow(total: Array) -> tuple[Array, Array]:
     return total, total != total.astype(np.int32)
-
-
-def _wide(x: Array) -> Array:
-    return x.astype(np.int64)
 
 
 _LOGIC: dict[str, Callable[[Array, Array], Array]] = {
@@ -58,20 +45,21 @@ def _define_width(bits: int) -> None:
     top, one = bits - 1, KINDS[u].dtype(1)
     for name, logic in _LOGIC.items():
         _define(f"{name}_{b}", f"{u} mask < {u} {u}", _tested(logic))
-    _define(f"mov_{b}", f"{u} < {u}", arithmetic.identity)
+    _define(f"mov_{b}", f"{u} < {u}", identity)
     _define(f"cmov_{b}", f"{u} < {u} mask {u}", lambda new, scc, old: np.where(scc, new, old), accumulates=True)
     _define(f"cselect_{b}", f"{u} < {u} {u} mask", lambda yes, no, scc: np.where(scc, yes, no))
     _define(f"not_{b}", f"{u} mask < {u}", _tested(operator.invert))
-    _define(f"brev_{b}", f"{u} < {u}", arithmetic.reverse_bits)
+    _define(f"wqm_{b}", f"{u} mask < {u}", _tested(lambda x: ((x | x >> 1 | x >> 2 | x >> 3) & 2**bits // 15) * 15))
+    _define(f"brev_{b}", f"{u} < {u}", integer_ops.reverse_bits)
     _define(f"lshl_{b}", f"{u} mask < {u} u32", _tested(lambda x, n: x << (n & top)))
     _define(f"lshr_{b}", f"{u} mask < {u} u32", _tested(lambda x, n: x >> (n & top)))
     _define(f"ashr_{i}", f"{i} mask < {i} i32", _tested(lambda x, n: x >> (n & top)))
     _define(f"bfm_{b}", f"{u} < u32 u32", lambda width, offset: (one << (width & top)) - 1 << (offset & top))
-    _define(f"bcnt1_i32_{b}", f"u32 mask < {u}", _tested(arithmetic.count_ones))
-    _define(f"bcnt0_i32_{b}", f"u32 mask < {u}", _tested(lambda x: arithmetic.count_ones(~x)))
-    _define(f"ff1_i32_{b} ctz_i32_{b}", f"u32 < {u}", arithmetic.trailing_zeros)
-    _define(f"ff0_i32_{b}", f"u32 < {u}", lambda x: arithmetic.trailing_zeros(~x))
-    _define(f"flbit_i32_{b} clz_i32_{u}", f"u32 < {u}", arithmetic.leading_zeros)
+    _define(f"bcnt1_i32_{b}", f"u32 mask < {u}", _tested(integer_ops.count_ones))
+    _define(f"bcnt0_i32_{b}", f"u32 mask < {u}", _tested(lambda x: integer_ops.count_ones(~x)))
+    _define(f"ff1_i32_{b} ctz_i32_{b}", f"u32 < {u}", integer_ops.trailing_zeros)
+    _define(f"ff0_i32_{b}", f"u32 < {u}", lambda x: integer_ops.trailing_zeros(~x))
+    _define(f"flbit_i32_{b} clz_i32_{u}", f"u32 < {u}", integer_ops.leading_zeros)
     _define(f"bitset0_{b}", f"{u} < u32 {u}", lambda n, old: old & ~(one << (n & top)), accumulates=True)
     _define(f"bitset1_{b}", f"{u} < u32 {u}", lambda n, old: old | one << (n & top), accumulates=True)
     _define(f"bitcmp0_{b}", f"mask < {u} u32", lambda x, n: x >> (n & top) & 1 == 0)
@@ -86,22 +74,22 @@ def _define_width(bits: int) -> None:
 
 _define_width(32)
 _define_width(64)
-_define("add_u32 add_co_u32", "u32 mask < u32 u32", lambda a, b: _carry(_wide(a) + b))
-_define("sub_u32 sub_co_u32", "u32 mask < u32 u32", lambda a, b: _carry(_wide(a) - b))
-_define("addc_u32 add_co_ci_u32", "u32 mask < u32 u32 mask", lambda a, b, c: _carry(_wide(a) + b + c))
-_define("subb_u32 sub_co_ci_u32", "u32 mask < u32 u32 mask", lambda a, b, c: _carry(_wide(a) - b - c))
-_define("add_i32 add_co_i32", "i32 mask < i32 i32", lambda a, b: _overflow(_wide(a) + b))
-_define("sub_i32 sub_co_i32", "i32 mask < i32 i32", lambda a, b: _overflow(_wide(a) - b))
+_define("add_u32 add_co_u32", "u32 mask < u32 u32", lambda a, b: carried(wide(a) + b))
+_define("sub_u32 sub_co_u32", "u32 mask < u32 u32", lambda a, b: carried(wide(a) - b))
+_define("addc_u32 add_co_ci_u32", "u32 mask < u32 u32 mask", lambda a, b, c: carried(wide(a) + b + c))
+_define("subb_u32 sub_co_ci_u32", "u32 mask < u32 u32 mask", lambda a, b, c: carried(wide(a) - b - c))
+_define("add_i32 add_co_i32", "i32 mask < i32 i32", lambda a, b: _overflow(wide(a) + b))
+_define("sub_i32 sub_co_i32", "i32 mask < i32 i32", lambda a, b: _overflow(wide(a) - b))
 _define("add_nc_u64", "u64 < u64 u64", operator.add)
 _define("sub_nc_u64", "u64 < u64 u64", operator.sub)
 _define("mul_u64", "u64 < u64 u64", operator.mul)
 _define("mul_i32", "i32 < i32 i32", operator.mul)
-_define("mul_hi_u32", "u32 < u32 u32", arithmetic.OPS["v_mul_hi_u32"].compute)
-_define("mul_hi_i32", "i32 < i32 i32", arithmetic.OPS["v_mul_hi_i32"].compute)
+_define("mul_hi_u32", "u32 < u32 u32", OPS["v_mul_hi_u32"].compute)
+_define("mul_hi_i32", "i32 < i32 i32", OPS["v_mul_hi_i32"].compute)
 _define("abs_i32", "i32 mask < i32", _tested(np.abs))
 _define("absdiff_i32", "i32 mask < i32 i32", _tested(lambda a, b: np.abs(a - b)))
-_define("flbit_i32 cls_i32", "u32 < i32", arithmetic.leading_signs)
-_define("flbit_i32_i64 cls_i32_i64", "u32 < i64", arithmetic.leading_signs)
+_define("flbit_i32 cls_i32", "u32 < i32", integer_ops.leading_signs)
+_define("flbit_i32_i64 cls_i32_i64", "u32 < i64", integer_ops.leading_signs)
 _define("sext_i32_i8", "i32 < u32", lambda x: sign_extend(x, 8))
 _define("sext_i32_i16", "i32 < u32", lambda x: sign_extend(x, 16))
 _define("pack_ll_b32_b16", "u32 < u32 u32", lambda a, b: a & 0xFFFF | b << 16)
@@ -109,7 +97,7 @@ _define("pack_lh_b32_b16", "u32 < u32 u32", lambda a, b: a & 0xFFFF | b & 0xFFFF
 _define("pack_hl_b32_b16", "u32 < u32 u32", lambda a, b: a >> 16 | b << 16)
 _define("pack_hh_b32_b16", "u32 < u32 u32", lambda a, b: a >> 16 | b & 0xFFFF0000)
 for _shift in range(1, 5):
-    _define(f"lshl{_shift}_add_u32", "u32 mask < u32 u32", lambda a, b, n=_shift: _carry((_wide(a) << n) + b))
+    _define(f"lshl{_shift}_add_u32", "u32 mask < u32 u32", lambda a, b, n=_shift: carried((wide(a) << n) + b))
 
 # Forms with a 16-bit constant, and the opcodes that they abbreviate.
 _SHORT = re.compile(r"s_(mov|cmov|add|mul|cmp)k_(\w+)")
@@ -121,6 +109,8 @@ def decode(d: Decoder) -> Step | None:
     name, operands = d.opcode, list(d.operands)
     if found := _ON_EXEC.fullmatch(name):
         return _on_exec(d, _LOGIC[found[1]], found[2] == "save", found[3])
+    if found := re.fullmatch(r"s_movrel([sd])_b(?:32|64)", name):
+        return _move_relative(d, found[1] == "s")
     if found := _FLOAT.fullmatch(name):
         return _float(d, found[2])
     if found := _SHORT.fullmatch(name):
@@ -128,7 +118,7 @@ def decode(d: Decoder) -> Step | None:
         operands += operands[: found[1] in ("add", "mul")]
         operands.append(Operand(str(value - (value >> 15 << 16) * name.endswith("i32"))))
         name = f"s_{found[1]}_{'b32' if 'mov' in name else found[2]}"
-    op = _ROWS.get(name)
+    op = OPS.get(name)
     if op is None:
         return None
     given = iter([*operands, operands[0]])
@@ -169,9 +159,25 @@ def _on_exec(d: Decoder, logic: Callable[[Array, Array], Array], saves: bool, bi
     return step
 
 
+def _move_relative(d: Decoder, moves_source: bool) -> Step:
+    """Move with M0 added to the number of the source, or else of the destination."""
+    first, read = d.place(d.operands[0]), d.words(d.operands[1])
+    source = d.place(d.operands[1]) if moves_source else 0
+
+    def step(machine: Machine) -> None:
+        offsets, values = machine.scalar(M0), read(machine)
+        for offset in np.unique(offsets).tolist():
+            for n, words in enumerate(values):
+                number = first + n + offset * (not moves_source)
+                words = machine.scalar(source + n + offset) if moves_source else words
+                machine.s[number] = np.where(offsets == offset, words, machine.scalar(number))
+
+    return step
+
+
 def _float(d: Decoder, name: str) -> Step | None:
     """Scalar float opcodes compute what the vector ones do."""
-    op = arithmetic.OPS.get(f"v_{name.replace('cvt_hi_', 'cvt_')}")
+    op = OPS.get(f"v_{name.replace('cvt_hi_', 'cvt_')}")
     if op is None:
         return None
     compares = op.results[0] is MASK

@@ -38,8 +38,8 @@ def decode(d: Decoder) -> Step | None:
     if found := _LDS.fullmatch(d.opcode):
         return _lds(d, found[1] in ("read", "load"), bool(found[2]), bool(found[3]), found[4])
     if found := _LDS_ATOMIC.fullmatch(d.opcode):
-        result, address, *data = d.operands if found[2] else (None, *d.operands)
-        assert address
+        result = d.operands[0] if found[2] else None
+        address, *data = d.operands[bool(result) :]
         if found[1] == "cmpst":  # it takes the value to compare first
             data.reverse()
         return _atomic(d, found[1], found[3], _lds_locator(d, address, d.number("offset")), result, data)

@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 
 from wavesmith.emulator import floats, lanes
-from wavesmith.emulator.arithmetic import OPS, Op, mad_f32, truth_table
-from wavesmith.emulator.converts import fields, format_named
+from wavesmith.emulator.convert_ops import fields, format_named
+from wavesmith.emulator.float_ops import mad_f32
+from wavesmith.emulator.integer_ops import truth_table
 from wavesmith.emulator.machine import EXEC, Array, Machine
+from wavesmith.emulator.opcodes import OPS, Op
 from wavesmith.emulator.operands import (
     KINDS,
     MASK,
@@ -28,7 +30,7 @@ from wavesmith.emulator.operands import (
     to_bits,
 )
 from wavesmith.errors import Error
-from wavesmith.formats import F16, F32
+from wavesmith.formats import BF16, F16, F32
 from wavesmith.listing import Operand
 from wavesmith.targets import Family, Feature
 
@@ -146,7 +148,7 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
     readers = [_flushing(read, source, op.flushes) for read, source in zip(readers, op.sources, strict=True)]
     if op.saturates and kind.bits < 64 and d.flag("clamp"):
         readers = [chain(read, lambda x: x.astype(np.int64)) for read in readers]
-        finish: Finisher = lambda _, x: to_bits(np.clip(x, *kind.limits), kind)  # noqa: E731
+        finish: Finisher = partial(_saturate, kind)
     else:
         finish = _finisher(d, kind, op.flushes)
     compute, modal = op.compute, op.modal
@@ -157,6 +159,10 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
         return (finish(machine, result[0]), result[1]) if type(result) is tuple else finish(machine, result)
 
     return evaluate
+
+
+def _saturate(kind: Kind, _: Machine, x: Array) -> Array:
+    return to_bits(np.clip(x, *kind.limits), kind)
 
 
 def _flushing(read: Reader, kind: Kind, always: bool) -> Reader:
@@ -236,9 +242,11 @@ def _packed(d: Decoder) -> Step | None:
 
     def half(n: int, pick: int, negate: int) -> Reader:
         operand, kind = replace(sources[n], neg=bool(negate)), op.sources[n % len(op.sources)]
+        if kind.fmt is BF16:
+            kind = replace(kind, constants=F32)  # the CDNA5 guide: op_sel must pick an inline constant's high half
         if not wide:
             return d.value(operand, kind, high=bool(pick))
-        if not (is_vector(operand) or d.target.has(Feature.PK_F32_SGPR_PAIR)) and d.constant(operand) is None:
+        if not (is_vector(operand) or d.target.has(Feature.PK_F32_SGPR_PAIR)):
             pick = 0
         return d.value(operand, kind, d.word(operand, pick, kind))
 
@@ -255,6 +263,14 @@ def _packed(d: Decoder) -> Step | None:
     return lambda machine: store(machine, first(machine) | second(machine) << 16)
 
 
+def _exact_mad(a: Array, b: Array, c: Array) -> Array:
+    return a * b + c
+
+
+def _flushed_mad(*values: Array) -> Array:
+    return floats.flush(mad_f32(*(floats.flush(x, F32.smallest_normal) for x in values)), F32.smallest_normal)
+
+
 def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> Step:
     """f32 arithmetic on sources that op_sel_hi marks as 16-bit."""
     destination, *sources = d.operands
@@ -263,11 +279,8 @@ def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> Step
     readers = [
         d.value(*each[:2], high=bool(each[2])) for each in zip(sources, kinds, d.numbers("op_sel", 3), strict=False)
     ]
-    compute: Callable[..., Array] = floats.fma_f32
-    if fused == "mad":
-        compute = lambda a, b, c: mad_f32(*(floats.flush(x, F32.smallest_normal) for x in (a, b, c)))  # noqa: E731
-    elif kinds[0].fmt is kinds[1].fmt is F16:
-        compute = lambda a, b, c: a * b + c  # noqa: E731 (the product is exact)
+    exact_product = kinds[0].fmt is kinds[1].fmt is F16
+    compute = _flushed_mad if fused == "mad" else _exact_mad if exact_product else floats.fma_f32
     evaluate = evaluator(d, Op((small if half else KINDS["f32"],), kinds, compute), readers)
     store = d.store_field(destination, 16 * (half == "hi"), 16) if half else d.store(destination)
     return lambda machine: store(machine, evaluate(machine))

@@ -1,14 +1,16 @@
-"""Conversions and packs: more rows of `arithmetic.OPS`."""
+"""Conversion and packing opcodes."""
 
 import operator
 from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import repeat
 
 import numpy as np
 
 from wavesmith.emulator import floats
-from wavesmith.emulator.arithmetic import define, identity, next_random
+from wavesmith.emulator.integer_ops import next_random
 from wavesmith.emulator.machine import Array, Machine
+from wavesmith.emulator.opcodes import define, identity
 from wavesmith.emulator.operands import KINDS, Kind, keeps_subnormals, sign_extend
 from wavesmith.formats import BF16, E2M1, F16, Format, own_fp8
 from wavesmith.targets import Feature, Target
@@ -46,6 +48,10 @@ def _normalised_pair(low: Array, high: Array, least: int, most: int) -> Array:
     return _saturated_pair(next(scaled), next(scaled), least, most, 16)
 
 
+def _truncated_pair(low: Array, high: Array, kind: Kind) -> Array:
+    return _saturated_pair(to_integer(low, kind), to_integer(high, kind), *kind.limits, 16)
+
+
 def _shifted_pair(low: Array, high: Array, shift: Array, least: int, most: int) -> Array:
     return _saturated_pair(low >> (shift & 31), high >> (shift & 31), least, most, 8)
 
@@ -74,8 +80,7 @@ define("cvt_rpi_i32_f32 cvt_nearest_i32_f32", "i32 < f32", lambda x: to_integer(
 define("cvt_pk_i16_i32", "u32 < i32 i32", partial(_saturated_pair, least=-0x8000, most=0x7FFF, bits=16))
 define("cvt_pk_u16_u32", "u32 < u32 u32", partial(_saturated_pair, least=0, most=0xFFFF, bits=16))
 for _name in ("i16", "u16"):
-    _pack = lambda a, b, kind=KINDS[_name]: _saturated_pair(to_integer(a, kind), to_integer(b, kind), *kind.limits, 16)  # noqa: E731
-    define(f"cvt_pk_{_name}_f32", "u32 < f32 f32", _pack)
+    define(f"cvt_pk_{_name}_f32", "u32 < f32 f32", partial(_truncated_pair, kind=KINDS[_name]))
 define("cvt_pk_u8_f32", "u32 < f32 u32 u32", _insert_byte)
 define("sat_pk_u8_i16", "u16 < u32", lambda x: _saturated_pair(sign_extend(x, 16), x.view(np.int32) >> 16, 0, 255, 8))
 define("ashr_pk_i8_i32", "u32 < i32 i32 i32", partial(_shifted_pair, least=-128, most=127), writes=16)
@@ -121,9 +126,13 @@ def _narrow_many(machine: Machine, words: list[Array], *rest: Array, source: str
         values = [word.view(np.float32) for word in words]
     else:
         values = [floats.widen(code, format_named(source, machine.target), machine.xp) for code in fields(words, 16)]
-    randoms = _randoms(rest[0], by_halves=len(values) == 8)
-    codes = [_narrow(machine, x, to, next(randoms) if len(rest) == 2 else None, rest[-1]) for x in values]
+    randoms = _randoms(rest[0], by_halves=len(values) == 8) if len(rest) == 2 else repeat(None)
+    codes = [_narrow(machine, x, to, next(randoms), *rest[-1:]) for x in values]
     return gather(codes, format_named(to, machine.target).bits)
+
+
+def _narrow_two(machine: Machine, *operands: Array, source: str, to: str) -> Array:
+    return _narrow_many(machine, *operands, source=source, to=to)[0]
 
 
 def _widen(machine: Machine, word: Array, scale: Array | None = None, *, source: str, to: str, count: int) -> Array:
@@ -157,13 +166,15 @@ def _define_narrow_format(name: str, bits: int) -> None:
     if bits == 16:
         return
     define(f"cvt_sr_{name}_f16", "u32 < f16 u32", narrow_one, modal=True, writes=bits)
+    halves = partial(_narrow_two, source="f16", to=name)
+    define(f"cvt_pk_{name}_f16", "u32 < words", halves, modal=True, writes=2 * bits)
     define(f"cvt_scalef32_pk_{name}_f32", "u32 < f32 f32 u32", pair, modal=True, writes=2 * bits)
     for wide in ("f32", "f16", "bf16"):
         many = partial(_narrow_many, source=wide, to=name)
         define(f"cvt_scalef32_pk8_{name}_{wide}", "words < words u32", many, modal=True)
         define(f"cvt_scalef32_sr_pk8_{name}_{wide}", "words < words u32 u32", many, modal=True)
         define(f"cvt_scalef32_sr_{name}_{wide}", f"u32 < {wide} u32 u32", narrow_one, modal=True, writes=bits)
-        two = lambda *arguments, many=many: many(*arguments)[0]  # noqa: E731
+        two = partial(_narrow_two, source=wide, to=name)
         define(f"cvt_scalef32_sr_pk_{name}_{wide}", "u32 < words u32 u32", two, modal=True, writes=2 * bits)
         if wide != "f32":
             define(f"cvt_scalef32_pk_{name}_{wide}", "u32 < words u32", two, modal=True, writes=2 * bits)

@@ -14,7 +14,7 @@ from wavesmith.amdgpu.placement import Layout
 from wavesmith.amdgpu.plan import Pairing, Plan
 from wavesmith.errors import Error
 from wavesmith.formats import F16
-from wavesmith.language.graph import Node, Op, walk
+from wavesmith.language.graph import TRANSCENDENTALS, Op, walk
 from wavesmith.language.program import Program
 from wavesmith.optimize import alternatives, lower
 from wavesmith.targets import Feature
@@ -138,20 +138,18 @@ class _Search:
     def _ladder(self, plan: Plan, packs: list[Pack]) -> Iterator[tuple[Plan, tuple[int, ...]]]:
         """Plans from the freest to the most frugal, each with the interleaves to try."""
         layout = self.layout
-        in_halves = any(_is_f16_arithmetic(value) for value in walk(root for pack in packs for root in pack.prepared))
+        values = walk(root for pack in packs for root in pack.prepared)
+        in_halves = any(value.fmt is F16 and value.op is not Op.INPUT for value in values)
         size = 1 if self.program.arithmetic is F16 and not layout.placement.packed else 2
-        # A wave32 chip needs four instructions in flight to hide their latency; the others issue back to back.
-        yield replace(plan, group_size=size), (4, 2, 1) if self.target.has(Feature.WAVE32) else (2, 4, 1)
+        # Four groups in flight hide the latency of a transcendental, and of every instruction on a wave32 chip.
+        has_latency = self.target.has(Feature.WAVE32) or any(value.op in TRANSCENDENTALS for value in values)
+        yield replace(plan, group_size=size), (4, 2, 1) if has_latency else (2, 4, 1)
         yield replace(plan, group_size=size), (0,)
         unpaired = replace(plan, pairing=Pairing.NONE, uniforms_in_sgprs=False)
         for hoists in (True, False):
             if size == 2 and (in_halves or not hoists):
                 yield replace(unpaired, hoists=hoists), (1, 0)
             yield replace(unpaired, hoists=hoists, group_size=1), (2, 1, 0)
-
-
-def _is_f16_arithmetic(value: Node) -> bool:
-    return value.fmt is F16 and value.op is not Op.INPUT
 
 
 def _waits_inside(attempt: Attempt) -> bool:

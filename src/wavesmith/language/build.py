@@ -9,6 +9,7 @@ from wavesmith.formats import BOOL, I32, Format
 from wavesmith.language.functions import FUNCTIONS, public_functions
 from wavesmith.language.graph import Node, Op, compare, const, convert, is_const, leaf, select, walk
 
+MAX_OPERATIONS = 2_000
 FORMS = ("grad", "where")  # called like functions, but part of the language
 _OTHER_NAMES = {
     "leakyrelu": "leaky_relu",
@@ -31,6 +32,7 @@ class Scope:
     scalars: Sequence[str] = ()
     formats: Mapping[str, Format] = field(default_factory=dict)
     leaves: dict[str, Node] = field(default_factory=dict)  # filled in order of first appearance
+    differentiated: int = 0  # operations, since each grad multiplies the work of the next
 
     def name(self, name: str) -> Node:
         if name not in self.leaves:
@@ -55,14 +57,14 @@ class Scope:
         """A comparison used as a number is 1 or 0."""
         return self.where(operand, self.number(1), self.number(0)) if operand.fmt is BOOL else operand
 
-    def where(self, condition: Node, if_true: Node, if_false: Node) -> Node:
-        """`if_true` where the condition holds or is not zero."""
+    def where(self, condition: Node, if_true: Node, if_false: Node, unfold: int = 4) -> Node:
+        """`if_true` where the condition holds or is not zero. `unfold` levels of and, or and not become choices."""
         if_true, if_false = self.value(if_true), self.value(if_false)
         if is_const(condition):
             return if_true if condition.attr else if_false
-        if condition.op is Op.SELECT and any(is_const(arm) for arm in condition.args[1:]):  # and, or, not
-            test, first, second = condition.args
-            return select(test, self.where(first, if_true, if_false), self.where(second, if_true, if_false))
+        if unfold and condition.op is Op.SELECT and any(is_const(arm) for arm in condition.args[1:]):
+            test, *arms = condition.args
+            return select(test, *(self.where(arm, if_true, if_false, unfold - 1) for arm in arms))
         return select(condition if condition.fmt is BOOL else compare("ne", condition, 0), if_true, if_false)
 
     def both(self, a: Node, b: Node) -> Node:
@@ -109,7 +111,17 @@ class Scope:
         named = variable.args[0] if variable.op is Op.CONVERT else variable
         if named.op not in (Op.INPUT, Op.SCALAR) and variable not in walk([value]):
             raise Error("grad(f, x) takes an input, a scalar or a step of f as x, as in grad(gelu(x), x)")
+        self.differentiated += check_size([value])
+        if self.differentiated > 4 * MAX_OPERATIONS:
+            raise Error(f"the expression differentiates more than {4 * MAX_OPERATIONS} operations in all; split it")
         return derivative(self.value(value), variable)
+
+
+def check_size(values: Sequence[Node]) -> int:
+    size = len(walk(values))
+    if size > MAX_OPERATIONS:
+        raise Error(f"the expression has more than {MAX_OPERATIONS} operations; split it into several")
+    return size
 
 
 def _bind(name: str, parameters: Sequence[str], args: Sequence[Node], keywords: Mapping[str, Node]) -> list[Node]:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from wavesmith.errors import Error, excerpt, unknown
 from wavesmith.formats import BF16, E2M1, F16, F32, F64, I32, Format, find_format
-from wavesmith.language.build import Scope
-from wavesmith.language.graph import Node, Op, walk
+from wavesmith.language.build import Scope, check_size
+from wavesmith.language.graph import Node, Op
 from wavesmith.language.parse import parse
 from wavesmith.language.precision import ACCURATE, Precision, find_precision
 from wavesmith.language.trace import trace
@@ -85,7 +85,7 @@ def make_program(
     inputs = tuple(leaf for leaf in scope.leaves.values() if leaf.op is Op.INPUT)
     if not inputs:
         raise Error(f"{excerpt(text)} has no per-element input; use a name that is not a scalar, such as x")
-    _check_size(values)
+    check_size(values)
 
     outputs = _outputs(values, compute_format if out is None else out, target, choose("rounding", rounding, ROUNDINGS))
     saturate = choose("saturate", saturate, SATURATIONS)
@@ -110,14 +110,6 @@ def split_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
         raise Error(f"expected a list of names, not {excerpt(given)}")
     items = sorted(items) if isinstance(items, set | frozenset) else items  # a set's order changes between runs
     return tuple(dict.fromkeys(name for item in items for name in str(item).replace(",", " ").split()))
-
-
-MAX_OPERATIONS = 2_000
-
-
-def _check_size(values: Sequence[Node]) -> None:
-    if len(walk(values)) > MAX_OPERATIONS:
-        raise Error(f"the expression has more than {MAX_OPERATIONS} operations; split it into several")
 
 
 def _storage_format(name: object, target: Target) -> Format:

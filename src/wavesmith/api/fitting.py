@@ -12,7 +12,7 @@ from wavesmith.fit.cost import estimate, machine, real_cost
 from wavesmith.fit.curve import Curve
 from wavesmith.fit.model import computed
 from wavesmith.fit.parts import find_parts, inner_variables, is_inexact_call, substituted
-from wavesmith.fit.search import USABLE, find_fits, pushes, worst_error
+from wavesmith.fit.search import EMULATED, find_fits, pushes, worst_error
 from wavesmith.formats import F16, F32
 from wavesmith.language.functions.definition import Array, Span
 from wavesmith.language.graph import Node, Op, leaf, node, rebuild, walk
@@ -25,7 +25,7 @@ from wavesmith.verify import verify_device
 from wavesmith.verify.samples import QUICK
 
 _WIDEST = 32  # wider code ranks fits the same way, and only takes longer to make
-_SHORTLIST = 6
+_SHORTLIST = 8
 _CHECKED_BITS = 9  # a fit is run on 2^9 values of every binade, and 2^18 where the curve bends
 _EMULATED_NAMES = {Op.EXP2: "exp", Op.LOG2: "log", Op.RCP: "rcp", Op.RSQRT: "rsq", Op.SQRT: "sqrt", Op.TANH: "tanh"}
 
@@ -67,7 +67,7 @@ def _best_fit(part: Node, x: Node, span: Span, tolerance: float, target: Target,
         costs = {fit: real_cost(_program(curve, fit), target, width) for fit in proposals(curve, target, width)}
         for fit in sorted(costs, key=costs.__getitem__):
             if costs[fit] < to_beat and _passes(curve, fit, target):
-                return node(Op.ASSUME, fit, attr=_span(curve))
+                return node(Op.ASSUME, fit, attr=_span(curve)) if proposals is _whole_fits else fit
     return None
 
 
@@ -123,7 +123,7 @@ def _passes(curve: Curve, fit: Node, target: Target) -> bool:
     primitives = lower(program, machine(target))[0].value
     run = _runner(program, primitives, target)
     x, want = curve.dense(_CHECKED_BITS)
-    if any(worst_error(curve, run(x, push), want) > (1 + USABLE) / 2 for push in pushes(primitives)):
+    if any(worst_error(curve, run(x, push), want) > EMULATED for push in pushes(primitives)):
         return False
 
     def run_within_span(values: Mapping[str, Array], seed: int) -> list[Array]:

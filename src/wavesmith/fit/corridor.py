@@ -12,11 +12,20 @@ from wavesmith.language.functions.definition import Array
 from wavesmith.language.graph import Op, leaf
 
 _LEAST_DIVISOR = 0.02  # keeps a ratio's poles away
+_THINNING = 24
+_EXCHANGES = 10
 
 
 class Coefficients(NamedTuple):
     top: tuple[float, ...]
     bottom: tuple[float, ...]
+
+
+class _Wall(NamedTuple):
+    side: int  # 1 if G must stay above it, -1 if below
+    limit: Array
+    depth: Array  # how far G moves for a quarter of the tolerance
+    binds: Array  # past the link's own range there is no wall
 
 
 class Corridor:
@@ -37,47 +46,70 @@ class Corridor:
         low, high = curve.window(1)
         self.unit = float(np.abs(self.z[(low <= x) & (x <= high)]).max(initial=0)) or 1.0  # the size of z
 
+        self.active = np.arange(len(x)) % _THINNING == 0  # the samples that the linear program sees
+
     def solve(self, terms: int, share: float) -> Coefficients | None:
-        """Those that stay furthest inside `share` of the tolerance, or None if none stay inside."""
-        form, link = self.form, self.form.link
+        """Those that stay furthest inside `share` of the tolerance, or None if none stay inside.
+
+        It starts on a few samples, and adds those where the error peaks above that until there are none.
+        """
+        link, divisor_terms = self.form.link, self.form.divisor_terms
         floor, ceiling = self.wanted - share * self.room, self.wanted + share * self.room
         if not self.reachable or (floor > link.high + 1e-9).any() or (ceiling < link.low - 1e-9).any():
             return None
-        powers = (self.z[:, None] / self.unit) ** np.arange(max(terms, form.divisor_terms + 1))
-        top, bottom = powers[:, :terms] * self.lead[:, None], powers[:, 1 : form.divisor_terms + 1]
-        # Each row says: columns·coefficients − margin·depth ≥ least. Past the link's own range there is no wall.
+        powers = np.vander(self.z / self.unit, max(terms, divisor_terms + 1), increasing=True)
+        top, bottom = powers[:, :terms] * self.lead[:, None], powers[:, 1 : divisor_terms + 1]
+        walls = [self._wall(1, floor, floor > link.low), self._wall(-1, ceiling, ceiling < link.high)]
+        for _ in range(_EXCHANGES):
+            found = _deepest(*self._rows(top, bottom, walls))
+            if found is None:
+                return None
+            divisor = 1 + bottom @ found[terms:]
+            g = top @ found[:terms] / divisor
+            misses = [np.where(wall.binds, wall.side * (wall.limit - g) / wall.depth, 0) for wall in walls]
+            miss = np.pad(np.where(divisor > 0, np.maximum(*misses), 1e9 - divisor), 1)
+            peaks = (miss[1:-1] > 1e-3) & (miss[1:-1] >= miss[2:]) & (miss[1:-1] > miss[:-2])
+            if not peaks.any():
+                exponents = np.concatenate([np.arange(terms), np.arange(1, divisor_terms + 1)])
+                numbers = (found / self.unit**exponents).tolist()
+                return Coefficients(tuple(numbers[:terms]), tuple(numbers[terms:]))
+            self.active |= peaks
+        return None
+
+    def _wall(self, side: int, value: Array, binds: Array) -> _Wall:
+        link = self.form.link
+        value = value + side * link.error * np.abs(value)
+        limit, inside = (
+            link.inverse(np.clip(each, link.low, link.high)) - self.form.middle
+            for each in (value, value + side * self.room / 4)
+        )
+        return _Wall(side, limit, np.maximum(np.abs(inside - limit), self.room / 4), binds)
+
+    def _rows(self, top: Array, bottom: Array, walls: list[_Wall]) -> tuple[Array, Array, Array]:
+        """Each wall, times the divisor, is linear in the coefficients."""
         columns, least, depths = [], [], []
-        for side, wall, binds in ((1, floor, floor > link.low), (-1, ceiling, ceiling < link.high)):
-            wall = wall + side * link.error * np.abs(wall)
-            limit, inside = (
-                link.inverse(np.clip(each, link.low, link.high)) - form.middle
-                for each in (wall, wall + side * self.room / 4)
-            )
-            columns.append(side * np.hstack([top, -limit[:, None] * bottom])[binds])
-            least.append(side * limit[binds])
-            depths.append(np.maximum(np.abs(inside - limit), self.room / 4)[binds])
-        if form.divisor_terms:
-            columns.append(np.hstack([0 * top, bottom]))
-            least.append(np.full(len(top), _LEAST_DIVISOR - 1))
-            depths.append(np.full(len(top), _LEAST_DIVISOR / 2))
-        found = _deepest(np.vstack(columns), np.concatenate(least), np.concatenate(depths))
-        if found is None:
-            return None
-        exponents = np.concatenate([np.arange(terms), np.arange(1, form.divisor_terms + 1)])
-        numbers = (found / self.unit**exponents).tolist()
-        return Coefficients(tuple(numbers[:terms]), tuple(numbers[terms:]))
+        for side, limit, depth, binds in walls:
+            at = binds & self.active
+            columns.append(side * np.hstack([top[at], -limit[at, None] * bottom[at]]))
+            least.append(side * limit[at])
+            depths.append(depth[at])
+        if bottom.size:
+            columns.append(np.hstack([0 * top[self.active], bottom[self.active]]))
+            least.append(np.full(self.active.sum(), _LEAST_DIVISOR - 1))
+            depths.append(np.full(self.active.sum(), _LEAST_DIVISOR / 2))
+        return np.vstack(columns), np.concatenate(least), np.concatenate(depths)
 
 
 def _deepest(columns: Array, least: Array, depth: Array) -> Array | None:
     """The c for which columns·c ≥ least + margin·depth with the greatest margin, if that is positive."""
-    if len(least) < columns.shape[1] or not (np.isfinite(columns).all() and np.isfinite(least).all()):
+    if not len(least) or not (np.isfinite(columns).all() and np.isfinite(least).all()):
         return None
     # Far samples make huge rows, and powers are nearly parallel: even both out for the solver.
     size = np.maximum(np.abs(columns).max(axis=1), 1)
     unit = float(np.median(depth))
     left, singular, right = np.linalg.svd(columns / size[:, None], full_matrices=False)
     kept = singular > 1e-12 * singular[0]
-    rows = np.hstack([left[:, kept], -(depth / size / unit)[:, None]])
+    rows = np.hstack([left[:, kept], -np.maximum(depth / size / unit, 0.01)[:, None]])
     last = np.arange(rows.shape[1]) == rows.shape[1] - 1
     result = milp(
         -1.0 * last,

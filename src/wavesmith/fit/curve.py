@@ -58,9 +58,11 @@ class Curve:
         x, y = self.tabulated(every_binade(self.variable.fmt, 4))
         for _ in range(5 if len(x) > 1 else 0):
             least, greatest = enclosure(self.value, self.variable, x[:-1], x[1:])
-            width = np.nan_to_num((greatest - least) / np.maximum(np.abs(y[1:]), 1), nan=0)
-            worst = np.argsort(-width, kind="stable")[:_MOST_SPLITS]
-            worst = worst[width[worst] > self.tolerance]
+            # From one point to the next, a straight line changes by 2^-4 of its value.
+            step, size = np.abs(np.diff(y)), np.abs(y[1:])
+            doubt = np.nan_to_num((greatest - least - np.minimum(step, size / 15)) / self.room(size), nan=0)
+            worst = np.argsort(-doubt, kind="stable")[:_MOST_SPLITS]
+            worst = worst[doubt[worst] > 0.5]
             x, y = self.tabulated(x, np.linspace(x[worst], x[worst + 1], _PIECES + 1).ravel())
         return x, y
 
@@ -96,14 +98,14 @@ class Curve:
 
     @cached_property
     def samples(self) -> tuple[Array, Array]:
-        """The few points that coefficients are fitted on: close together in the window, ever sparser outside."""
+        """The points that coefficients are fitted on: close together in the window, ever sparser outside."""
         low, high = self.window(0.25)
         middle, radius = (low + high) / 2, (high - low) / 2
-        fine, values = self.tabulated(np.linspace(low, high, 2049))
+        fine, values = self.tabulated(np.linspace(low, high, 1025))
         bend = np.cumsum(np.sqrt(np.abs(np.diff(values, 2))))
-        bent = fine[1:-1][np.searchsorted(bend, np.linspace(0, bend[-1], 64)[:-1])] if len(bend) else fine
-        outside = radius * (1 + np.geomspace(0.02, 300, 14))
-        return self.tabulated(np.linspace(low, high, 101), bent, middle - outside, middle + outside)
+        bent = np.interp(np.linspace(0, bend[-1], 512), bend, fine[1:-1]) if len(bend) else fine
+        outside = radius * (1 + np.geomspace(0.005, 1e4, 200))
+        return self.tabulated(fine, bent, middle - outside, middle + outside)
 
     def dense(self, bits: int) -> tuple[Array, Array]:
         """Points for checking a fit: 2^bits in each binade, and 2^(bits + 9) around the window."""

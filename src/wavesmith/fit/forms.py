@@ -93,7 +93,7 @@ def forms(curve: Curve, has_tanh: bool) -> Iterator[Form]:
 def _windowed(curve: Curve, gate: "_Gate", low: float, high: float) -> Iterator[Form]:
     """Forms that hold x within a window, outside which the curve is its asymptotes."""
     left, right = curve.asymptotes
-    centre = gate.centre
+    centre, apex = gate.centre, gate.centre if gate.is_bump else gate.crossing
     reach = max(high - centre, centre - low)
 
     def outside(x: Node, inner: Node) -> Node:
@@ -102,13 +102,13 @@ def _windowed(curve: Curve, gate: "_Gate", low: float, high: float) -> Iterator[
         return _plus(_plus(inner, node(Op.MIN, x, low), left.slope), node(Op.MAX, x, high), right.slope)
 
     def hinge(x: Node, inner: Node) -> Node:
-        return _plus(_plus(inner, node(Op.MIN, x, centre), left.slope), node(Op.MAX, x, centre), right.slope)
+        return _plus(_plus(inner, node(Op.MIN, x, apex), left.slope), node(Op.MAX, x, apex), right.slope)
 
     def held(argument: Argument, low: float, high: float) -> Argument:
         return lambda x: argument(node(Op.MED3, x, low, high))
 
     def tent(x: Node) -> tuple[None, Node]:
-        return None, _clamp(_affine(_by_size(centre, x)[1], -1 / reach, 1))
+        return None, _clamp(_affine(_by_size(apex, x)[1], -1 / max(high - apex, apex - low), 1))
 
     whole = partial(_by_value, (low + high) / 2 if _is_far(curve, centre) else 0)
     if curve.span.largest <= 4 * max(-low, high):
@@ -118,15 +118,13 @@ def _windowed(curve: Curve, gate: "_Gate", low: float, high: float) -> Iterator[
         yield Form(outside if gate.is_bump else hinge, PLAIN, tent)
     for divisor_terms in range(4):
         yield Form(outside, PLAIN, held(whole, low, high), 0, divisor_terms)
-        if gate.is_bump:
-            even = held(partial(_by_square, centre), centre - reach, centre + reach)
-            yield Form(outside, PLAIN, even, 0, divisor_terms)
-            continue
-        odd = held(_odd(_by_square, centre), centre - reach, centre + reach)
-        if left.slope == right.slope:
-            yield Form(outside, PLAIN, odd, curve.tidy((left.offset + right.offset) / 2), divisor_terms)
-        else:
-            yield Form(partial(gate.frame, CLAMP), CLAMP, odd, 0.5, divisor_terms)
+        for even in (_by_square, _by_size)[: 1 + bool(divisor_terms)]:
+            around = held(partial(even, centre) if gate.is_bump else _odd(even, centre), centre - reach, centre + reach)
+            if left.slope == right.slope:
+                middle = 0 if gate.is_bump else curve.tidy((left.offset + right.offset) / 2)
+                yield Form(outside, PLAIN, around, middle, divisor_terms)
+            else:
+                yield Form(partial(gate.frame, CLAMP), CLAMP, around, 0.5, divisor_terms)
 
 
 def _is_far(curve: Curve, centre: float) -> bool:
@@ -156,28 +154,31 @@ class _Gate(NamedTuple):
 
     closed: Line
     opened: Line
-    centre: float  # where they cross; else where the curve is halfway, or at its peak
+    centre: float  # where the blend is half and half, or the peak is
     is_bump: bool = False
+    crossing: float = 0  # of the lines, if they cross
 
     @classmethod
     def of(cls, curve: Curve) -> "_Gate":
         left, right = curve.asymptotes
-        if left.slope != right.slope:
-            crossing = curve.tidy((left.offset - right.offset) / (right.slope - left.slope))
-            return cls(*sorted((left, right), key=lambda line: abs(line.slope)), crossing)
         low, high = curve.window(1)
-        x, y = curve.tabulated(np.linspace(low, high, 4097))
+        x, y = curve.tabulated(np.linspace(low, high, 4098))
         rise = y - left(x)
-        step, peak = right.offset - left.offset, float(rise[np.abs(rise).argmax()])
-        is_bump = abs(step) < abs(peak) / 8
-        if is_bump:
-            centre = float(np.average(x, weights=rise**2))
-        else:
-            centre = float(x[np.abs(rise - step / 2).argmin()])
-        centre = 0 if abs(centre) < (high - low) / 500 else centre
-        if is_bump:
-            return cls(left, Line(left.slope, curve.tidy(left.offset + peak)), centre, True)
-        return cls(*sorted((left, right), key=lambda line: abs(line.offset)), centre)
+        peak = float(rise[np.abs(rise).argmax()])
+
+        def rounded(centre: float) -> float:
+            return 0 if abs(centre) < (high - low) / 500 else float(centre)
+
+        if left.slope == right.slope and abs(right.offset - left.offset) < abs(peak) / 8:
+            top = Line(left.slope, curve.tidy(left.offset + peak))
+            return cls(left, top, rounded(np.average(x, weights=rise**2)), True)
+        halfway = rounded(x[np.nan_to_num(np.abs(rise / (right(x) - left(x)) - 0.5), nan=np.inf).argmin()])
+        closed, opened = sorted((left, right), key=lambda line: (abs(line.slope), abs(line.offset)))
+        if left.slope == right.slope:
+            return cls(closed, opened, halfway)
+        return cls(
+            closed, opened, halfway, False, curve.tidy((left.offset - right.offset) / (right.slope - left.slope))
+        )
 
     def frame(self, link: Link, x: Node, s: Node) -> Node:
         def blend(closed: float, opened: float) -> tuple[float, float]:
@@ -187,9 +188,9 @@ class _Gate(NamedTuple):
         if self.closed.slope == self.opened.slope:
             return _plus(_affine(s, *blend(self.closed.offset, self.opened.offset)), x, self.closed.slope)
         gain, base = blend(self.closed.slope, self.opened.slope)
-        distance = _affine(x, 1, -self.centre)
+        distance = _affine(x, 1, -self.crossing)
         if gain == base and abs(gain) <= 1:  # one fma, and G may share its factor
             blended = _affine(distance, gain) * s + _affine(distance, gain)
         else:
             blended = distance * _affine(s, gain, base)
-        return _affine(blended, 1, self.closed(self.centre))
+        return _affine(blended, 1, self.closed(self.crossing))

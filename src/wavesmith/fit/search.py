@@ -5,7 +5,7 @@ Each form gets the fewest terms that meet the tolerance, and then the least erro
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -17,12 +17,13 @@ from wavesmith.fit.forms import Form, forms
 from wavesmith.fit.model import computed
 from wavesmith.formats import F16, F32, Format
 from wavesmith.language.functions.definition import Array
-from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, walk
+from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, node, rebuild, walk
 from wavesmith.language.precision import FAST
 from wavesmith.optimize.rules import Context, simplify
 from wavesmith.targets import Feature, Target
 
-USABLE = 0.97  # of the tolerance; the rest is for the inputs between those that are tried
+# Shares of the tolerance. Each check leaves room for the inputs between those that it tries.
+SOLVED, MODELLED, EMULATED = 0.95, 0.975, 0.985
 MOST_TERMS = 14
 _DOUBT = 1.15  # an estimate this far above the best may still turn out cheapest
 _FREE_CONSTANTS = (0.5, 1, 2, 4)
@@ -46,7 +47,15 @@ def find_fits(curve: Curve, target: Target, width: int, to_beat: float) -> list[
     search = _Search(curve, target, width, to_beat)
     for form in forms(curve, (Op.TANH, F32) in machine(target).natives):
         search.consider(form)
-    return sorted((fit for fit, cost in search.found.items() if cost <= search.limit), key=search.found.__getitem__)
+    fits = sorted((fit for fit, cost in search.found.items() if cost <= search.limit), key=search.found.__getitem__)
+    if target.has(Feature.PK_F32) or target.has(Feature.VOPD):
+        return list(dict.fromkeys(each for fit in fits for each in (fit, *rebuild([fit], _size_in_a_register))))
+    return fits
+
+
+def _size_in_a_register(original: Node, value: Node) -> Node:
+    """|x| is a modifier, which keeps every operation that uses it from pairing. Once computed, it keeps none."""
+    return node(Op.MAX, value.args[0], -value.args[0]) if value.op is Op.ABS else value
 
 
 class _Search:
@@ -67,13 +76,13 @@ class _Search:
 
         counts = range(1, MOST_TERMS + 1)
         counts = counts[: bisect_left(counts, True, key=too_dear)]
-        if not counts or not (corridor := Corridor(self.curve, form)).solve(counts[-1], USABLE):
+        if not counts or not (corridor := Corridor(self.curve, form)).solve(counts[-1], SOLVED):
             return
-        fewest = bisect_left(counts[:-1], True, key=lambda terms: bool(corridor.solve(terms, USABLE)))
+        fewest = bisect_left(counts[:-1], True, key=lambda terms: bool(corridor.solve(terms, SOLVED)))
         pending = list(self.formats)
         for terms in counts[fewest : fewest + 3]:  # rounding may call for a term or two more
             best = _least_error(corridor, terms) if pending else None
-            for fmt in list(pending) if best else []:
+            for fmt in list(pending):
                 fit = next(filter(self._holds, self._variants(corridor, best, fmt)), None) if best else None
                 if fit is not None:
                     self.found[fit] = self._estimate(fit)
@@ -90,19 +99,19 @@ class _Search:
     def _exists(self, graph: Node) -> bool:
         return all((Op.TANH, each.fmt) in self.machine.natives for each in walk([graph]) if each.op is Op.TANH)
 
-    def _build(self, form: Form, *arguments: object) -> Node:
-        return simplify([form.build(self.curve.variable, *arguments)], Context(self.machine, FAST))[0]  # type: ignore[arg-type]
+    def _build(self, form: Form, top: Sequence[float], bottom: Sequence[float], fmt: Format, scale: float = 1) -> Node:
+        return simplify([form.build(self.curve.variable, top, bottom, fmt, scale)], Context(self.machine, FAST))[0]
 
     def _estimate(self, graph: Node) -> float:
         return estimate([graph], self.target, self.width)
 
     def _holds(self, graph: Node) -> bool:
         results = (computed(graph, {self.curve.variable: self.x}, push) for push in pushes(graph))
-        return all(worst_error(self.curve, got, self.y) <= USABLE for got in results)
+        return all(worst_error(self.curve, got, self.y) <= MODELLED for got in results)
 
 
 def _least_error(corridor: Corridor, terms: int) -> Coefficients | None:
-    failed, met, best = 0.0, USABLE, corridor.solve(terms, USABLE)
+    failed, met, best = 0.0, SOLVED, corridor.solve(terms, SOLVED)
     for _ in range(3):
         share = (failed + met) / 2 if failed else met * 0.6
         if better := corridor.solve(terms, share):

@@ -137,7 +137,8 @@ def _leaky_relu_by_choice(site: Site, x: Node, alpha: Node) -> Node | None:
     """A slope of 0 must beat -inf."""
     if not (x.fmt.is_float and site.precision.keeps_specials):
         return None
-    if site.has(Op.MULZ):
+    slope = site.spans[1]
+    if site.has(Op.MULZ) and not slope.nan and slope.largest < math.inf:  # else x = 0 would beat the slope
         return select(x <= 0, node(Op.MULZ, alpha, x), x)
     floor = select(compare("eq", alpha, 0), 0, const(-math.inf, x.fmt))
     return select(x <= 0, alpha * node(Op.MAX, x, floor), x)

@@ -99,7 +99,7 @@ def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
     check_waits(flow, report)
     check_transfers(flow, report)
     if family is Family.CDNA5:
-        check_translations(flow, report)
+        check_translations(flow, report, trusts_llvm)
     if family in GCN and listing.xnack:
         check_clauses(flow, report, trusts_llvm)
     for kernel in listing.kernels.values():
@@ -116,7 +116,9 @@ def _report_unclassified(flow: Flow, report: Report, trusts_llvm: bool) -> None:
         for index in range(block.start, block.stop):
             op = flow.ops[index]
             if op.opcode in (RAW, "s_code_end"):
-                add(index, "execution reaches data", "write the instruction by name, or end the code with s_endpgm")
+                if index == block.start or flow.ops[index - 1].opcode != op.opcode:  # one finding for a run of words
+                    cure = "write instructions by name, or link the code and check the .hsaco; or is s_endpgm missing?"
+                    add(index, "execution reaches data, which is not checked", cure)
             elif op.unit is Unit.UNKNOWN:
                 add(index, f"the effects of {op.opcode} are unknown", "check the code around it by hand")
             elif "indexed" in op.traits and not trusts_llvm:

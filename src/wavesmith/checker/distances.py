@@ -52,7 +52,11 @@ def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard]) -> No
                 if met and is_broken(rows[row], met, first, index, elapsed):
                     continue  # one cure mends the later uses too
                 elapsed += passed[clock_of[row]]
-                if elapsed < rows[row].wait:
+                if elapsed >= rows[row].wait:
+                    continue
+                if rows[row].superseded and key[1] & op.writes and (taken := rows[row].after(op)):
+                    key = row, key[1] & ~taken, key[2]
+                if key[1] and (key not in still or elapsed < still[key][0]):
                     still[key] = elapsed, first
             for key in opens[op]:
                 still[key] = 0, index

@@ -58,6 +58,7 @@ class Hazard:
     wait: int  # the most, where `exactly` tells pairs apart
     exactly: Callable[[Op, Op], int] | None = None
     clock: Clock = STATES
+    superseded: bool = False  # a later instruction of the same row takes over the registers that it endangers
     beyond_llvm: bool = False  # LLVM 22 does not keep this rule
     opened_by_caller: bool = False  # the unseen code before a fragment is sure to start it
 
@@ -100,6 +101,32 @@ def _valu_touches(op: Op) -> int:
 
 def _plain_valu_reads(op: Op) -> int:
     return 0 if "trans" in op.traits else valu_reads(op)
+
+
+def overwrites(by_llvm: bool, *also_missed: str) -> Registers:
+    """What a VALU instruction overwrites. LLVM overlooks VOPD pairs, and instructions with the traits `also_missed`."""
+
+    def registers(op: Op) -> int:
+        is_seen = op.instruction.dual is None and op.traits.isdisjoint(also_missed)
+        return valu_writes(op) if is_seen == by_llvm else 0
+
+    return registers
+
+
+def _trans_source(by_llvm: bool) -> Hazard:
+    rule = Rule(
+        "trans-source", "a transcendental still reads its source while the next VALU instruction runs", _COEXECUTION
+    )
+    writes = overwrites(by_llvm)
+    return Hazard(
+        rule,
+        CDNA5,
+        when("trans", valu_reads),
+        lambda op: 0 if "trans" in op.traits else writes(op),
+        1,
+        clock=VALUS,
+        beyond_llvm=not by_llvm,
+    )
 
 
 def _shifted_result(op: Op) -> int:
@@ -422,16 +449,7 @@ HAZARDS = (
         1,
         clock=VALUS,
     ),
-    Hazard(
-        Rule(
-            "trans-source", "a transcendental still reads its source while the next VALU instruction runs", _COEXECUTION
-        ),
-        CDNA5,
-        when("trans", lambda op: op.reads),
-        lambda op: 0 if "trans" in op.traits else valu_writes(op),
-        1,
-        clock=VALUS,
-    ),
+    *map(_trans_source, (True, False)),
     Hazard(
         Rule("setreg-mode", "a write of MODE can overtake the VALU instructions before it", llvm("fixSetRegMode")),
         CDNA5,

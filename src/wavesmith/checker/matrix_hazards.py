@@ -16,6 +16,7 @@ from wavesmith.checker.hazards import (
     VALUS,
     Hazard,
     llvm,
+    overwrites,
     results,
     valu_reads,
     valu_writes,
@@ -133,15 +134,25 @@ _mfma_result, _mfma_addend, _mfma_factors = (when("mfma", part) for part in (res
 _wmma_result = when("wmma", results)
 
 
+def _after_mfma(
+    rule: Rule,
+    families: tuple[Family],
+    before: Callable[[Op], int],
+    wait: int,
+    exactly: Callable[[Op, Op], int] | None = None,
+) -> Hazard:
+    return Hazard(rule, families, _mfma_result, before, wait, exactly, superseded=True)
+
+
 def _unified_registers(family: Family) -> Iterator[Hazard]:
     one = (family,)
     plain_writes = _other(lambda op: 0 if "dot" in op.traits else valu_writes(op) & VECTORS)
     reads = _other(lambda op: op.reads | op.keeps)
-    yield Hazard(_USE, one, _mfma_result, reads, 20, partial(_until_read, family))
-    yield Hazard(_OVERWRITE, one, _mfma_result, _other(results), 20, partial(_until_overwritten, family))
+    yield _after_mfma(_USE, one, reads, 20, partial(_until_read, family))
+    yield _after_mfma(_OVERWRITE, one, _other(results), 20, partial(_until_overwritten, family))
     yield Hazard(_ADDEND, one, _mfma_addend, _other(results), 15, partial(_until_addend_read, family))
-    yield Hazard(_FACTOR, one, _mfma_result, _mfma_factors, 20, partial(_until_written, family))
-    yield Hazard(_ACCUMULATE, one, _mfma_result, _mfma_addend, 18, partial(_until_added, family))
+    yield _after_mfma(_FACTOR, one, _mfma_factors, 20, partial(_until_written, family))
+    yield _after_mfma(_ACCUMULATE, one, _mfma_addend, 18, partial(_until_added, family))
     yield Hazard(_INPUT, one, plain_writes, when("mfma", valu_reads), 2)
     yield Hazard(_EXEC, one, valu_writes_exec, when("mfma", lambda _: EXEC), 4)
     is_f64 = when("mfma", lambda op: ANY * _is_f64(op))
@@ -158,11 +169,11 @@ def _separate_agprs() -> Iterator[Hazard]:
     def plus(extra: int) -> Callable[[Op, Op], int]:
         return lambda mfma, _: passes(mfma, Family.CDNA1) + extra
 
-    yield Hazard(_USE, one, _mfma_result, moves_out, 18, plus(2))
-    yield Hazard(_OVERWRITE, one, _mfma_result, moves_in, 15, plus(-1))
+    yield _after_mfma(_USE, one, moves_out, 18, plus(2))
+    yield _after_mfma(_OVERWRITE, one, moves_in, 15, plus(-1))
     yield Hazard(_ADDEND, one, _mfma_addend, moves_in, 13, plus(-3))
-    yield Hazard(_FACTOR, one, _mfma_result, _mfma_factors, 4)
-    yield Hazard(_ACCUMULATE, one, _mfma_result, _mfma_addend, 2, lambda a, b: 2 * (results(a) != _addend(b)))
+    yield _after_mfma(_FACTOR, one, _mfma_factors, 4)
+    yield _after_mfma(_ACCUMULATE, one, _mfma_addend, 2, lambda a, b: 2 * (results(a) != _addend(b)))
     yield Hazard(_INPUT, one, lambda op: valu_writes(op) & VGPRS, lambda op: op.reads * feeds(op), 2)
     yield Hazard(_INPUT, one, moves_in, _mfma_addend, 1)
     yield Hazard(_ACCVGPR, one, moves_in, lambda op: (_mfma_factors(op) | moves_out(op)) & AGPRS, 3)
@@ -182,19 +193,32 @@ def _wmma_inputs(op: Op) -> int:
     return union(op.sources[: 3 if "sparse" in op.traits else 2]) & VECTORS
 
 
+def _wmma_busy(op: Op) -> int:
+    return results(op) | _wmma_inputs(op) if "wmma" in op.traits else 0
+
+
+def _unless_trans(op: Op) -> int:
+    return 0 if "trans" in op.traits else valu_reads(op)
+
+
 MATRIX_HAZARDS = (
     *_separate_agprs(),
     *(hazard for family in CDNA2_ON for hazard in _unified_registers(family)),
     Hazard(_WMMA_CHAIN, (Family.RDNA3, Family.RDNA4), _wmma_result, when("wmma", _wmma_inputs), 1, clock=VALUS),
     Hazard(_WMMA_CHAIN, CDNA5, _wmma_result, when("wmma", _wmma_inputs), 9, lambda a, b: _beside_wmma(a, b) + 1, VALUS),
-    Hazard(_WMMA_USE, CDNA5, _wmma_result, _other(valu_reads), 8, _beside_wmma, VALUS),
-    Hazard(
-        _WMMA_OVERWRITE,
-        CDNA5,
-        when("wmma", lambda op: results(op) | _wmma_inputs(op)),
-        _other(valu_writes),
-        8,
-        _beside_wmma,
-        VALUS,
+    Hazard(_WMMA_USE, CDNA5, _wmma_result, _other(_unless_trans), 8, _beside_wmma, VALUS),
+    Hazard(_WMMA_USE, CDNA5, _wmma_result, when("trans", valu_reads), 8, _beside_wmma, VALUS, beyond_llvm=True),
+    *(
+        Hazard(
+            _WMMA_OVERWRITE,
+            CDNA5,
+            _wmma_busy,
+            _other(overwrites(by_llvm, "trans")),
+            8,
+            _beside_wmma,
+            VALUS,
+            beyond_llvm=not by_llvm,
+        )
+        for by_llvm in (True, False)
     ),
 )

@@ -19,6 +19,7 @@ TRANSLATION = Rule(
     "CDNA5 ISA §5.7; LLVM's SIInsertWaitcnts.cpp",
 )
 _OR_DECLARE = ", or end .amdgcn_target with :xnack- if the code never runs with XNACK on"
+_MOST_OUTSTANDING = 62
 
 # By registers and unit: later memory instructions, loads from this one on, and the instruction.
 _Sources = dict[tuple[int, Unit], tuple[int, int, int]]
@@ -48,27 +49,30 @@ def _may_overwrite_itself(op: Op) -> bool:
     return op.writes.bit_count() == 1 or "atomic" in op.traits
 
 
-def check_translations(flow: Flow, report: Report) -> None:
+def check_translations(flow: Flow, report: Report, trusts_llvm: bool) -> None:
+    """A vector load may overwrite the sources of an earlier one, and LLVM then takes that one to be translated."""
+
     def transfer(block: Block, live: _Sources) -> _Sources:
         for index in range(block.start, block.stop):
             op = flow.ops[index]
-            live = _after_waits(live, op) if live else live
-            if (live and op.writes and op.unit not in (Unit.VMEM, Unit.SMEM)) or op.unit is Unit.SMEM:
-                broken = [(value, key) for key, value in live.items() if key[0] & op.writes]
-                if broken:
-                    (age, _, first), (registers, unit) = min(broken, key=lambda item: item[0])
-                    count = age if unit is Unit.VMEM else 0
+            is_vector = op.unit is Unit.VMEM
+            if counts := waits(op):
+                live = {key: value for key, value in live.items() if not _is_free(key[1], *value[:2], counts)}
+            elif broken := [(value, key) for key, value in live.items() if key[0] & op.writes]:
+                (age, _, first), (registers, _) = min(broken, key=lambda item: item[0])
+                if not is_vector:
                     message = (
                         f"{masks.show(registers & op.writes)}: overwritten while {flow.ops[first].opcode} may need it"
                     )
-                    report.add(TRANSLATION, first, index, message, f"put s_wait_xcnt {min(count, 62)} before it")
-                    live = {key: value for key, value in live.items() if value[0] < count}
-            if op.unit in (Unit.VMEM, Unit.SMEM) and not op.opcode.startswith("tensor"):
-                is_load, is_vector = op.writes != 0, op.unit is Unit.VMEM
-                live = {
+                    report.add(TRANSLATION, first, index, message, f"put s_wait_xcnt {age} before it")
+                if trusts_llvm or not is_vector:
+                    live = {key: value for key, value in live.items() if value[0] < age}
+            if (is_vector or op.unit is Unit.SMEM) and not op.opcode.startswith("tensor"):
+                is_load = op.writes != 0
+                live = {  # a change between scalar and vector memory waits by itself
                     key: (age + is_vector, loads + is_load, first)
                     for key, (age, loads, first) in live.items()
-                    if age < 63
+                    if age < _MOST_OUTSTANDING and key[1] is op.unit
                 }
                 live[op.reads | EXEC * is_vector, op.unit] = 0, is_load, index
         return live
@@ -76,39 +80,12 @@ def check_translations(flow: Flow, report: Report) -> None:
     flow.solve({entry: {} for entry in flow.entries}, transfer, _join)
 
 
-def _after_waits(live: _Sources, op: Op) -> _Sources:
+def _is_free(unit: Unit, age: int, loads: int, counts: dict[str, int]) -> bool:
     """Addresses are translated in order, so a finished load frees the sources of all that came before it."""
-    if op.opcode.startswith(_DRAINING):
-        return {}
-    if op.unit in (Unit.VMEM, Unit.SMEM):  # a change between the two kinds waits by itself
-        return {key: value for key, value in live.items() if key[1] is op.unit}
-    if not (counts := waits(op)):
-        return live
-
-    def is_free(unit: Unit, age: int, loads: int) -> bool:
-        if unit is Unit.SMEM:
-            return 0 in (counts.get("xcnt"), counts.get("kmcnt"))
-        is_stored = counts.get("storecnt") == 0 and not loads
-        return age >= counts.get("xcnt", 64) or loads > counts.get("loadcnt", 64) or is_stored
-
-    return {key: value for key, value in live.items() if not is_free(key[1], *value[:2])}
-
-
-_DRAINING = (
-    "s_branch",
-    "s_cbranch",
-    "s_call",
-    "s_set_pc",
-    "s_swap_pc",
-    "s_add_pc",
-    "s_getreg",
-    "s_setreg",
-    "s_sendmsg",
-    "s_barrier_wait",
-    "s_barrier_signal",
-    "s_set_vgpr_msb",
-    "s_trap",
-)
+    if unit is Unit.SMEM:
+        return 0 in (counts.get("xcnt"), counts.get("kmcnt"))
+    is_stored = counts.get("storecnt") == 0 and not loads
+    return age >= counts.get("xcnt", age + 1) or loads > counts.get("loadcnt", loads) or is_stored
 
 
 def _join(one: _Sources, other: _Sources) -> _Sources:

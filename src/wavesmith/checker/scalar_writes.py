@@ -93,7 +93,7 @@ def check_sgpr_rewrites(flow: Flow, report: Report, strict: bool) -> None:
             ds_nops = ds_nops + 1 if op.opcode == "ds_nop" else 0
             if ds_nops == _DS_NOPS_TO_FORGET[flow.listing.target.wave]:
                 seen = 0
-            if op.unit is Unit.SMEM or (op.unit is Unit.VMEM and "flat" not in op.traits):
+            if op.unit is Unit.SMEM or op.opcode.startswith(("buffer", "tbuffer", "image")):
                 writes = {}
             elif op.unit in (Unit.SALU, Unit.VALU):
                 writes = _read(flow, report, SGPR_REWRITE, writes, index) if writes else writes

@@ -118,7 +118,7 @@ def _pass_barrier(flight: _Flight) -> None:
 
 
 def _reads_lds(op: Op) -> bool:
-    return op.unit is Unit.LDS and op.writes != 0 and "no_lds" not in op.traits
+    return op.unit is Unit.LDS and (op.writes != 0 or "atomic" in op.traits) and "no_lds" not in op.traits
 
 
 def check_transfers(flow: Flow, report: Report) -> None:

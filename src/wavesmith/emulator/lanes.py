@@ -80,11 +80,11 @@ _CONTROLS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 }
 
 
-def dpp(d: Decoder) -> Shuffle:
+def dpp(d: Decoder) -> Shuffle | None:
     lane, given = np.arange(d.target.wave), d.instruction.modifiers
     name = next((name for name in given if name in (*_CONTROLS, "quad_perm", "dpp8")), None)
     if name is None:
-        raise Error("the emulator does not know this DPP control")
+        return None
     if name in _CONTROLS:
         sources = _CONTROLS[name](lane, int(d.modifier(name) or "0", 0))
     else:

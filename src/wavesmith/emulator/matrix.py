@@ -130,21 +130,27 @@ def _factor(d: Decoder, which: int, element: str, shape: Shape, mixed: bool) -> 
 
     if len(d.operands) < 6:
         return matrix
-    read_scale = d.word(d.operands[4 + which])
-    shift = (
-        23
-        if "." in d.operands[4 + which].text
-        else 8 * d.numbers("op_sel", 2)[which] + 16 * d.numbers("op_sel_hi", 2)[which]
-    )
-    _, row, k = np.indices(lanes.shape)
+    read_exponents = _block_scales(d, which, shape)
 
     def scaled(machine: Machine) -> np.ndarray:
-        exponents = (machine.spread(read_scale(machine)) >> shift & 0xFF).astype(np.int32)[
-            :, row + shape.size * (k // 32)
-        ]
+        exponents = read_exponents(machine).astype(np.int32)
         return np.where(exponents == 255, np.nan, np.ldexp(matrix(machine), exponents - 127))
 
     return scaled
+
+
+def _block_scales(d: Decoder, which: int, shape: Shape) -> Callable[[Machine], np.ndarray]:
+    """What reads the E8M0 scale of each element of A or B. One serves 32 values of k."""
+    operand, (_, row, k) = d.operands[4 + which], np.indices((1, shape.size, shape.depth))
+    if d.opcode.startswith("v_mfma"):
+        byte = d.numbers("op_sel", 2)[which] + 2 * d.numbers("op_sel_hi", 2)[which]
+        lanes, shifts = row + shape.size * (k // 32), np.full_like(k, 23 if "." in operand.text else 8 * byte)
+    else:
+        lanes, shifts = row + 16 * (d.modifier(f"matrix_{'ab'[which]}_scale") == "MATRIX_SCALE_ROW1"), k // 32 * 8
+        shifts *= operand.file == "v"
+        operand = Operand("127") if operand.text == "0" else operand  # the CDNA5 guide: an inline 0 is a scale of 1
+    read = d.word(operand)
+    return lambda machine: machine.spread(read(machine))[:, lanes] >> shifts & 0xFF
 
 
 def _elements(d: Decoder, name: str) -> list[str]:
@@ -163,7 +169,7 @@ def _elements(d: Decoder, name: str) -> list[str]:
 
 def decode(d: Decoder) -> Step | None:
     found = _OPCODE.fullmatch(d.opcode)
-    if found is None or (found[1] and "wmma" in d.opcode):
+    if found is None:
         return None
     d.ignore("matrix_a_reuse", "matrix_b_reuse")
     kind, size, destination, addend = KINDS[found[2]], int(found[3]), d.operands[0], d.operands[3]

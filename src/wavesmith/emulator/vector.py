@@ -38,6 +38,8 @@ Finisher = Callable[[Machine, Array], Array]
 
 _SELECTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 _MIX = re.compile(r"v_(mad|fma)_mix(?:_f32|(lo|hi))_?(f16|bf16)?")
+_PAIR_OF_HALVES = re.compile(r"v_cvt_pk(_?rtz)?_b?f16_f32")
+_TO_INTEGER = re.compile(r"v_cmpx?_\w+|v_cvt_[iu]\d+_f\d+")
 _DOT = re.compile(r"v_dot[248](c|acc)?_(f32|f16|bf16|i32|u32)_(f16|bf16|[iu]{1,2}(?:4|8|16))")
 
 
@@ -101,7 +103,7 @@ def _plain(d: Decoder) -> tuple[Reader, Writer] | None:
         d.unused.add("op_sel")
 
     readers = [_source(d, op, n, operand, selects) for n, operand in enumerate(sources)]
-    shuffle = lanes.dpp(d) if "dpp" in d.instruction.suffix else None
+    shuffle = lanes.dpp(d) if op.sources[0] is not WORDS else None
     if shuffle:
         readers[0] = shuffle.reader(readers[0])
     evaluate = evaluator(d, op, readers)
@@ -151,6 +153,10 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
         finish: Finisher = partial(_saturate, kind)
     else:
         finish = _finisher(d, kind, op.flushes)
+    if _PAIR_OF_HALVES.fullmatch(d.opcode) and d.flag("clamp"):  # clamping commutes with rounding
+        readers = [partial(_read_clamped, read) for read in readers]
+    if op.sources[0].fmt and _TO_INTEGER.fullmatch(d.opcode):
+        d.ignore("clamp")  # here it only says whether an exception is signalled
     compute, modal = op.compute, op.modal
 
     def evaluate(machine: Machine) -> Array:
@@ -159,6 +165,14 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
         return (finish(machine, result[0]), result[1]) if type(result) is tuple else finish(machine, result)
 
     return evaluate
+
+
+def _clamp(machine: Machine, x: Array) -> Array:
+    return floats.clamp(x, machine.mode.dx10_clamp or not machine.target.has(Feature.MODE_IEEE))
+
+
+def _read_clamped(read: Reader, machine: Machine) -> Array:
+    return _clamp(machine, read(machine))
 
 
 def _saturate(kind: Kind, _: Machine, x: Array) -> Array:
@@ -195,7 +209,7 @@ def _finisher(d: Decoder, kind: Kind, always_flushes: bool = False) -> Finisher:
         if factor != 1 and not (has_mode_bits and (machine.mode.ieee or keeps_subnormals(machine, fmt))):
             x, flushes = x * factor + 0, True
         if clamps:
-            x = floats.clamp(x, machine.mode.dx10_clamp or not has_mode_bits)
+            x = _clamp(machine, x)
         if fmt is not F16:
             return to_bits(floats.flush(x, fmt.smallest_normal) if flushes else x, kind)
         codes = to_bits(floats.saturate(x, F16) if machine.f16_saturates else x, kind)

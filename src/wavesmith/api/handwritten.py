@@ -9,7 +9,7 @@ from typing import Any
 from wavesmith.amdgpu.placement import Layout, Placement, lay_out
 from wavesmith.api.verifying import Options, find_listing, judge_fragment
 from wavesmith.errors import Error
-from wavesmith.fragment import Fragment, Register
+from wavesmith.fragment import Fragment
 from wavesmith.language.program import Program
 from wavesmith.listing import assemble
 from wavesmith.source import read_text
@@ -55,7 +55,7 @@ def _declared(layout: Layout, text: str) -> Fragment:
     inputs = tuple(layout.inputs.values())
     clobbers = [register for port in inputs for register in port.registers if register not in layout.kept]
     for file, given in (("v", layout.placement.vgprs), ("s", layout.placement.sgprs)):
-        clobbers += layout.temporaries[file] if given is not None else ()
+        clobbers += layout.temporaries[file] if _names_registers(given) else ()
     return Fragment(
         layout.target,
         layout.placement.width,
@@ -73,7 +73,7 @@ def _declared(layout: Layout, text: str) -> Fragment:
 
 
 def _symbol_values(fragment: Fragment, assembler: dict[str, Any]) -> tuple[dict[str, int], dict[str, int]]:
-    """The value of each symbol in the registers, and those that LLVM must be told: any that fit, if the file has none."""
+    """Each symbol's value, and those that LLVM must be told: where the file sets none, any that fit."""
     pairs = zip(fragment.registers(), fragment.numbered().registers(), strict=True)
     fitting = {named.symbol: placed.number - named.number for named, placed in pairs if named.symbol}
     if not fitting:
@@ -96,20 +96,22 @@ def _with_values(placement: Placement, values: dict[str, int]) -> Placement:
     return replace(placement, registers=registers, align={}, **budgets)  # type: ignore[arg-type]
 
 
+def _names_registers(budget: object) -> bool:
+    return budget is not None and not str(budget).strip().isdecimal()
+
+
 def _with_temporaries(subject: Subject, program: Program, placement: Placement) -> Fragment:
-    """Where no temporaries are named, any register that holds nothing of the caller's may be one."""
-    fragment, target = subject.fragment, subject.fragment.target
-    open_files = ["a", "v"] * (placement.vgprs is None) + ["s"] * (placement.sgprs is None)
+    """Unless the temporaries are named, any register that holds nothing of the caller's may be one."""
+    fragment, (setup, body) = subject.fragment, find_writes(subject, program)
     named = set(fragment.registers())
     ports = {register for port in (*fragment.inputs, *fragment.outputs) for register in port.registers}
-
-    def is_temporary(register: Register) -> bool:
-        if register in named:
-            return register in fragment.clobbers and register not in ports
-        return register.file in open_files and register.number < target.file_size(register.file)
-
-    setup, body = find_writes(subject, program)
-    scratch = [register for register in body.first if is_temporary(register)]
-    constants = [register for register in setup.first if is_temporary(register) and register not in scratch]
+    temporaries = set(fragment.clobbers) - ports
+    for files, budget in (("va", placement.vgprs), ("s", placement.sgprs)):
+        if not _names_registers(budget):
+            written = [r for r in setup.first | body.first if r.file in files and r not in named]
+            numbered = [r for r in written if r.number < fragment.target.file_size(r.file)]  # not VCC, M0 or EXEC
+            temporaries.update(numbered[: None if budget is None else int(str(budget))])
+    scratch = [register for register in body.first if register in temporaries]
+    constants = [register for register in setup.first if register in temporaries and register not in scratch]
     destroyed = [register for register in fragment.clobbers if register in ports]
     return replace(fragment, constants=tuple(constants), clobbers=(*destroyed, *scratch))

@@ -13,7 +13,7 @@ import numpy as np
 
 from wavesmith.formats import F16, F64, Format
 from wavesmith.language.functions import FUNCTIONS, Function
-from wavesmith.language.functions.definition import EXACT, Array
+from wavesmith.language.functions.definition import EXACT, Array, extremes
 from wavesmith.language.graph import Node, Op
 from wavesmith.language.precision import BOUND_IN_ROUNDOFFS, FAST
 from wavesmith.language.program import Program
@@ -21,6 +21,8 @@ from wavesmith.verify import intervals
 from wavesmith.verify.freedoms import find_freedoms, is_approximate
 from wavesmith.verify.intervals import RELATIONS, Interval, ends, point, union
 from wavesmith.verify.rounding import nearest
+
+_TINY = 5e-324
 
 
 @dataclass(frozen=True)
@@ -222,20 +224,29 @@ def _unrounded_product(rounded: Interval, x: Interval, y: Interval) -> Interval:
     return Interval(np.where(exact, rounded.low, low), np.where(exact, rounded.high, high), rounded.also_nan)
 
 
+def _closest(within: Interval, value: float) -> Array:
+    return np.minimum(np.maximum(within.low, value), within.high)
+
+
 def _enclose(function: Function, operands: list[Interval]) -> Interval:
     if all(operand.is_point for operand in operands):
         return point(function.reference(*(operand.low for operand in operands)))
-    boxes = [(operand.low, operand.high) for operand in operands]
-    # Every domain here ends at 0 or at an infinity, so these probes find where NaN can arise.
-    probes = [
-        ends(each) if each.low is each.high else (*ends(each), np.minimum(np.maximum(each.low, 0), each.high))
-        for each in operands
-    ]
-    undefined = reduce(np.logical_or, (np.isnan(function.reference(*probe)) for probe in product(*probes)))
-    result = Interval(*function.enclose(*boxes), undefined)
+    result = _enclose_numbers(function, operands)
     for index, operand in enumerate(operands):
         if np.any(operand.also_nan):
-            nan = np.full_like(operand.low, np.nan)
-            of_nan = Interval(*function.enclose(*boxes[:index], (nan, nan), *boxes[index + 1 :]))
+            nan = point(np.full_like(operand.low, np.nan))
+            of_nan = _enclose_numbers(function, [*operands[:index], nan, *operands[index + 1 :]])
             result = union(result, of_nan.only(operand.also_nan))
     return result
+
+
+def _enclose_numbers(function: Function, operands: list[Interval]) -> Interval:
+    # Every domain here ends at 0 or at an infinity, so these probes find where NaN can arise.
+    probes = [ends(each) if each.low is each.high else (*ends(each), _closest(each, 0.0)) for each in operands]
+    values = [function.reference(*probe) for probe in product(*probes)]
+    undefined = reduce(np.logical_or, map(np.isnan, values))
+    values += function.enclose(*((operand.low, operand.high) for operand in operands))
+    if (undefined & ~np.isnan(values[-1])).any():  # the part that is defined may stop just short of 0
+        for edge, others in product((-_TINY, _TINY), product(*map(ends, operands[1:]))):
+            values.append(function.reference(_closest(operands[0], edge), *others))
+    return Interval(*extremes(values), undefined)

@@ -107,7 +107,7 @@ def check_reuse(subject: Subject, program: Program) -> Iterator[Breach]:
     def differs(results: list[np.ndarray], lanes: Any = ...) -> bool:
         return any((got[lanes] != want[lanes]).any() for got, want in zip(results, expected, strict=True))
 
-    if differs(_results(subject, subject.machine(count, {}, noise=1), [values])):
+    if differs(_results(subject, _with_noise_inverted(subject.machine(count, {})), [values])):
         yield Breach("unset-read", "the results depend on a register, or on bits of one, that nothing has set")
         return
     if differs(_results(subject, subject.machine(count, {}), [earlier, values], lend_scratch=True)):
@@ -118,6 +118,7 @@ def check_reuse(subject: Subject, program: Program) -> Iterator[Breach]:
     if differs(_results(subject, machine, [values]), lanes):
         yield Breach("partial-exec", "a lane's results change when other lanes are off")
     untouched = subject.machine(count, {})
+    subject.load_scalars(untouched, values, 0)
     subject.load_inputs(untouched, values)
     for register in machine.written():
         if register.file != "s" and (machine.read(register) != untouched.read(register))[~lanes].any():
@@ -140,6 +141,13 @@ def _results(subject: Subject, machine: Machine, rounds: list[Values], lend_scra
         subject.load_inputs(machine, values)
         subject.code().run(machine, subject.body_start)
     return subject.read_outputs(machine)
+
+
+def _with_noise_inverted(machine: Machine) -> Machine:
+    vector, scalar = machine.v.source, machine.s.source
+    machine.v.source = lambda number: ~vector(number)
+    machine.s.source = lambda number: scalar(number) ^ 1 if number == SCC else ~scalar(number)
+    return machine
 
 
 def _element_count(subject: Subject) -> int:

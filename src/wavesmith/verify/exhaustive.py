@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple, Protocol
 
@@ -13,6 +12,7 @@ from wavesmith.errors import Error
 from wavesmith.formats import Format
 from wavesmith.language.functions.definition import Array
 from wavesmith.language.program import Program
+from wavesmith.verify.gpu import exact_cupy
 from wavesmith.verify.profile import Profile, make_profile, measure, range_count
 from wavesmith.verify.tally import Judge, Push, Tally, on_the_grid, worst_place
 
@@ -31,7 +31,7 @@ class Sizes(NamedTuple):
 
 
 ON_CPU = Sizes(2**22, 2**18, 2**14)  # the judge's float64 arrays stay in cache
-ON_GPU = Sizes(2**24, 2**24, 2**24)
+ON_GPU = Sizes(2**25, 2**25, 2**25)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def check_sweepable(program: Program) -> None:
 
 
 def sweep_part(sweep: Sweep, part: range) -> Outcome:
-    xp = import_module("cupy") if sweep.on_gpu else np
+    xp = exact_cupy() if sweep.on_gpu else np
     program, judge = sweep.program, Judge(sweep.program)
     (leaf,) = program.inputs
     per_range = 2**leaf.fmt.bits // range_count(leaf.fmt)

@@ -11,7 +11,7 @@ from wavesmith.verify.profile import Profile
 from wavesmith.verify.report import Report
 
 KINDS = ("png", "svg", "pdf")
-_LEAST_SHOWN = 2.0**-10  # the input axis is linear below this
+_MARKS = (1, 10, 1e4, 1e38)
 _ERROR, _BOUND, _MISS = "#1f6fb2", "#d98200", "#c4122f"
 
 
@@ -61,8 +61,8 @@ def _draw_errors(axes: Any, profile: Profile, name: str) -> None:
 
 
 def _draw_ratios(axes: Any, profile: Profile, name: str) -> None:
-    """All finite inputs, on a logarithmic axis."""
-    place = np.arcsinh(profile.x / 2) + np.sign(profile.x) * np.log1p(np.minimum(np.abs(profile.x), 1) / _LEAST_SHOWN)
+    """All finite inputs, on an axis that is linear near 0 and doubly logarithmic far from it."""
+    place = _squeezed(profile.x)
     ratio, missed = profile.error_over_bound, profile.error_over_bound > 1
     axes.plot(place[~missed], ratio[~missed], ".", color=_ERROR, markersize=1.5, rasterized=True)
     axes.axhline(1, color=_BOUND, linewidth=1.2)
@@ -70,9 +70,11 @@ def _draw_ratios(axes: Any, profile: Profile, name: str) -> None:
         shown = np.minimum(ratio[missed], 2)
         axes.plot(place[missed], shown, "x", color=_MISS, markersize=3, label="miss (capped at 2)", rasterized=True)
         axes.legend(loc="lower left")
-    reach = np.log10(np.abs(profile.x).max())
-    marks = [0.0, 1.0, *(10.0**power for power in np.unique(np.linspace(0, reach, 5).astype(int)) if power)]
-    marks = sorted({*marks, *(-mark for mark in marks if mark)})
-    axes.set_xticks(np.interp(marks, profile.x, place), [f"{mark:g}" for mark in marks])
+    marks = np.array([0, *(sign * mark for mark in _MARKS if mark <= profile.x.max() for sign in (1, -1))])
+    axes.set_xticks(_squeezed(marks), [f"{mark:g}" for mark in marks])
     axes.set(ylim=(0, 2.1 if missed.any() else 1.1), xlabel=f"{name}, every finite value", ylabel="error / bound")
     axes.grid(alpha=0.25)
+
+
+def _squeezed(x: np.ndarray) -> np.ndarray:
+    return np.arcsinh(np.arcsinh(x))

@@ -1,6 +1,5 @@
 """The worst error in each narrow range of the first input: what a plot shows."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def range_starts(fmt: Format) -> np.ndarray:
     return np.arange(range_count(fmt), dtype=fmt.unsigned) << max(fmt.bits - RANGE_BITS, 0)
 
 
-def make_profile(fmt: Format, rows: Sequence[np.ndarray]) -> Profile:
+def make_profile(fmt: Format, rows: np.ndarray) -> Profile:
     with np.errstate(invalid="ignore"):
         return Profile(range_starts(fmt).view(fmt.dtype).astype(np.float64), *rows)
 

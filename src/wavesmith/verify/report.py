@@ -29,7 +29,8 @@ class Case:
         accepted = f", accepted {_number(self.low)} to {_number(self.high)}" if self.low < self.high else ""
         result = f" in result {self.output}" if self.output else ""
         pushed = ", ".join(f"{name} {ulps:+} ULP" for name, ulps in self.push.items())
-        return f"{inputs}{pushed and ', with '}{pushed}\ngot {_number(self.got)}{result}, want {_number(self.want)}{accepted}"
+        given = f"{inputs}, with {pushed}" if pushed else inputs
+        return f"{given}\ngot {_number(self.got)}{result}, want {_number(self.want)}{accepted}"
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Report:
         registers = ", ".join(
             f"{count} {name[:-1].upper()}s" for name, count in (self.registers or {}).items() if count
         )
-        return "; ".join(filter(None, [self.slots is not None and f"{self.slots} slots (modelled)", registers]))
+        return "; ".join(filter(None, ["" if self.slots is None else f"{self.slots} slots (modelled)", registers]))
 
 
 def _special(special: Special) -> str:
@@ -121,7 +122,7 @@ def _special(special: Special) -> str:
 
 
 def _number(value: float) -> str:
-    """Nine digits name any f32; a value that needs more gets them."""
+    """Ten digits name any f32 or i32. An f64 gets as many as it needs."""
     with np.errstate(over="ignore"):
         is_f32 = float(np.float32(value)) == value
-    return f"{value:.17g}" if value.is_integer() and abs(value) < 1e10 else f"{value:.9g}" if is_f32 else repr(value)
+    return f"{value:.10g}" if value.is_integer() and abs(value) < 1e10 else f"{value:.9g}" if is_f32 else repr(value)

@@ -56,10 +56,10 @@ class Subject:
         names = sorted({match[1] for match in found if match})
         return [dict(zip(names, signs, strict=True)) for signs in product((1, -1), repeat=len(names)) if names]
 
-    def machine(self, elements: int, push: Push, noise: int = 0, xp: ModuleType = np) -> Machine:
+    def machine(self, elements: int, push: Push, xp: ModuleType = np) -> Machine:
         fragment = self.fragment
         waves = -(-elements // (fragment.width * fragment.target.wave))
-        return Machine(fragment.target, waves, mode=fragment.mode, push=push or 0, seed=noise, xp=xp)
+        return Machine(fragment.target, waves, mode=fragment.mode, push=push or 0, xp=xp)
 
     def load_scalars(self, machine: Machine, values: Mapping[str, Array], seed: int) -> None:
         for port in self.fragment.scalars:

@@ -17,6 +17,7 @@ from wavesmith.verify.freedoms import is_approximate
 from wavesmith.verify.integers import accept_integers
 from wavesmith.verify.packs import Verdict, judge, keeps_one_ulp, packed
 from wavesmith.verify.report import Case, Report
+from wavesmith.verify.rounding import to_grid
 
 Push = Mapping[str, int]  # the ULPs by which each transcendental is made to err
 
@@ -46,7 +47,8 @@ class Judge:
 
     def accept(self, values: Mapping[str, Array]) -> list[Accepted]:
         """`values` hold the inputs and scalars as arrays of any type that converts to float64."""
-        wide = {name: value.astype(np.float64).reshape(-1) for name, value in values.items()}
+        # The product quiets signalling NaNs, which C's pow and fmin treat differently from the others.
+        wide = {name: value.astype(np.float64, copy=False).reshape(-1) * 1.0 for name, value in values.items()}
         return accept_integers(self.program, wide) if self.program.arithmetic is I32 else self._acceptance(wide)
 
     def verdicts(self, accepted: Sequence[Accepted], results: Sequence[Array]) -> list[Verdict]:
@@ -75,6 +77,8 @@ class Judge:
         limits, ratio = judge(program, program.outputs[output], accepted, np.array([got]))
         reference = np.clip(accepted.reference, accepted.stored.low, accepted.stored.high)
         want = packed(program, program.outputs[output], np.where(np.isnan(reference), accepted.stored.low, reference))
+        fmt = program.outputs[output].fmt
+        low, high = to_grid(limits.low, fmt, np.ceil), to_grid(limits.high, fmt, np.floor)
         formats = {leaf.attr: leaf.fmt for leaf in (*program.inputs, *program.scalars)}
         return Case(
             {name: float(value[0]) for name, value in arrays.items()},
@@ -82,7 +86,10 @@ class Judge:
             dict(push),
             output,
             got,
-            *(float(each[0]) for each in (want, accepted.reference, limits.low, limits.high)),
+            float(want[0]),
+            float(accepted.reference[0]),
+            float(low[0]),
+            float(high[0]),
             on_the_grid(float(ratio[0])),
         )
 

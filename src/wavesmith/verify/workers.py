@@ -8,10 +8,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from wavesmith.errors import Error, excerpt
 from wavesmith.verify.exhaustive import Outcome, Sweep, sweep_part
+from wavesmith.verify.gpu import in_new_process
 
 Progress = Callable[[int, int], None]  # (inputs done, inputs in all)
 
@@ -21,13 +22,15 @@ _CONNECT_SECONDS = 10
 def run_sweep(sweep: Sweep, jobs: int | None, scheduler: str | None, progress: Progress) -> list[Outcome]:
     """The outcome of each part, in order."""
     parts = sweep.parts()
-    total, done = parts[-1].stop - parts[0].start, 0
+    total, done = sum(map(len, parts)), 0
     if scheduler is None and (sweep.on_gpu or len(parts) == 1 or jobs == 1):
+        stream = in_new_process(sweep_part, sweep, parts) if sweep.on_gpu else (sweep_part(sweep, p) for p in parts)
         outcomes = []
-        for part in parts:
-            progress(part.start - parts[0].start, total)
-            outcomes.append(sweep_part(sweep, part))
-        progress(total, total)
+        with closing(stream):
+            for part, outcome in zip(parts, stream, strict=True):
+                outcomes.append(outcome)
+                done += len(part)
+                progress(done, total)
         return outcomes
     with _pool(jobs) if scheduler is None else _cluster(scheduler) as executor:
         futures = {executor.submit(sweep_part, sweep, part): part for part in parts}

@@ -1,0 +1,172 @@
+"""Verify every function in every arithmetic, to every output format, on every AMD target, and write the support table.
+
+`python -m bench.matrix --sample 200` tries some cases and writes nothing.
+"""
+
+import argparse
+import os
+import random
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import wavesmith as ws
+from wavesmith.cli.commands.verify import progress_bar
+from wavesmith.formats import E2M1, FORMATS
+from wavesmith.language.functions import FUNCTIONS, public_functions
+from wavesmith.language.program import ARITHMETIC
+from wavesmith.targets import AMD_TARGETS
+from wavesmith.verify import verify_fragment
+from wavesmith.verify.samples import QUICK
+
+PAGE = Path(__file__).parents[1] / "docs" / "support.md"
+TARGETS = [target.name for target in AMD_TARGETS]
+OUTPUTS = [fmt.name for fmt in FORMATS.values() if fmt is not E2M1]
+COMPUTES = [fmt.name for fmt in ARITHMETIC]
+
+
+class Row(NamedTuple):
+    expression: str
+    scalars: tuple[str, ...]
+    computes: tuple[str, ...]
+
+
+class Case(NamedTuple):
+    row: Row
+    compute: str
+    out: str
+    target: str
+    precision: str = "standard"
+
+    def __str__(self) -> str:
+        flags = f"--target {self.target} --compute {self.compute} --out {self.out} --precision {self.precision}"
+        return f'wavesmith verify "{self.row.expression}" {flags}' + "".join(f" --scalar {s}" for s in self.row.scalars)
+
+
+class Result(NamedTuple):
+    failure: str  # empty if it verified
+    slots: int = 0
+
+
+def _row(name: str, expression: str = "") -> Row:
+    function = FUNCTIONS[name]
+    computes = tuple(fmt.name for fmt, arithmetic in ARITHMETIC.items() if arithmetic in function.arithmetic)
+    scalars = function.parameters[1:] if function.parameters[0] == "x" and not expression else ()
+    return Row(expression or f"{name}({', '.join(function.parameters)})", scalars, computes)
+
+
+ROWS = [
+    Row("x", (), tuple(COMPUTES)),
+    Row("x * scale + bias", ("scale",), tuple(COMPUTES)),
+    _row("divide", "a / b"),
+    _row("power", "a ** b"),
+    *map(_row, public_functions()),
+]
+
+
+def every_case(precision: str = "standard") -> list[Case]:
+    return [
+        Case(row, compute, out, target, precision)
+        for row in ROWS
+        for compute in row.computes
+        if precision != "accurate" or ARITHMETIC[FORMATS[compute]].name == "f32"
+        for out in OUTPUTS
+        for target in TARGETS
+    ]
+
+
+def covering_sample() -> list[Case]:
+    """Each row in each of its arithmetics once, with the outputs and the targets taking turns."""
+    pairs = [(row, compute) for row in ROWS for compute in row.computes]
+    return [
+        Case(row, compute, OUTPUTS[(turn + turn // len(TARGETS)) % len(OUTPUTS)], TARGETS[turn % len(TARGETS)])
+        for turn, (row, compute) in enumerate(pairs)
+    ]
+
+
+def try_case(case: Case) -> Result:
+    """All 65,536 values of a 16-bit input are tried where the output has its format; elsewhere, samples."""
+    options = {"compute": case.compute, "out": case.out, "scalars": case.row.scalars, "precision": case.precision}
+    effort = replace(QUICK, whole_16_bit_rounds=int(case.out == case.compute))
+    try:
+        compiled = ws.compile(case.row.expression, case.target, **options)
+        report = verify_fragment(compiled._program, compiled._fragment, effort)
+    except ws.Error as refusal:
+        return Result(str(refusal))
+    return Result("" if report.ok else str(report), report.slots)
+
+
+def _table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    heading = list(heading)
+    return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in [heading, ["---"] * len(heading), *rows])
+
+
+def page(results: Mapping[Case, Result]) -> str:
+    def verdict(row: Row, compute: str) -> str:
+        failed = {case.target for case, result in results.items() if case[:2] == (row, compute) and result.failure}
+        return "" if compute not in row.computes else f"fails on {', '.join(sorted(failed))}" if failed else "yes"
+
+    def slots(row: Row, out: str) -> list[object]:
+        found = (results[Case(row, "f32", out, target)] for target in TARGETS)
+        return ["fails" if result.failure else result.slots for result in found]
+
+    passed = sum(not result.failure for result in results.values())
+    short_targets = [name.removeprefix("gfx") for name in TARGETS]
+    return f"""# What works where
+
+`make matrix` writes this page. It compiles each expression below in each of its arithmetics, to each of
+{len(OUTPUTS)} output formats, for each of {len(TARGETS)} AMD targets, at width 8 and precision `standard`, and
+[verifies](verifying.md) the result: **{passed:,} of {len(results):,} pass** (emulated).
+
+- Outputs: {", ".join(f"`{name}`" for name in OUTPUTS)}.
+- Targets: {", ".join(TARGETS)}.
+
+## Arithmetic
+
+`yes` stands for every output on every target. An empty cell is refused, with a message that names what would work.
+Parameters after `x` are run-time scalars, except `bias`.
+
+{_table(["Expression", *COMPUTES], ([f"`{row.expression}`", *(verdict(row, c) for c in COMPUTES)] for row in ROWS))}
+## Cost of each function
+
+Slots for 8 elements, f32 in and out, setup included (modelled), by gfx number.
+
+{_table(["Expression", *short_targets], ([f"`{row.expression}`", *slots(row, "f32")] for row in ROWS))}
+## Cost of each pack
+
+Slots for 8 elements from f32, setup included (modelled), by gfx number.
+
+{_table(["Output", *short_targets], ([f"`{out}`", *slots(ROWS[0], out)] for out in OUTPUTS))}"""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample", type=int, metavar="N", help="try N random cases")
+    parser.add_argument("--seed", type=int, default=0, help="which sample")
+    parser.add_argument("--precision", default="standard", help="only `standard` writes the page")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    cases = every_case(options.precision)
+    if options.sample:
+        cases = random.Random(options.seed).sample(cases, min(options.sample, len(cases)))
+
+    results, start = {}, time.monotonic()
+    with ProcessPoolExecutor(options.jobs) as pool, progress_bar("cases") as progress:
+        for case, result in zip(cases, pool.map(try_case, cases, chunksize=len(TARGETS)), strict=True):
+            results[case] = result
+            progress(len(results), len(cases))
+            if result.failure:
+                print(f"{case}\n{result.failure}\n", flush=True)
+    failed = sum(bool(result.failure) for result in results.values())
+    print(f"{len(cases) - failed:,} of {len(cases):,} cases verified (emulated) in {time.monotonic() - start:.0f} s")
+    if not options.sample and options.precision == "standard":
+        PAGE.write_text(page(results))
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+"""Samples of the two long runs: the support matrix, and random programs."""
+
+import pytest
+from verify import random_programs
+
+from bench import matrix
+
+SAMPLE = matrix.covering_sample()
+
+
+def test_the_sample_touches_each_row_output_and_target():
+    everything = matrix.every_case()
+    for part in (lambda case: case[:2], lambda case: case.out, lambda case: case.target):
+        assert set(map(part, SAMPLE)) == set(map(part, everything))
+
+
+@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: f"{case.row.expression}-{'-'.join(case[1:4])}")
+def test_matrix_case(case):
+    failure = matrix.try_case(case).failure
+    assert not failure, f"{case}\n{failure}"
+
+
+def test_the_support_page_shows_a_failure():
+    results = dict.fromkeys(matrix.every_case(), matrix.Result("", 8))
+    results[matrix.Case(matrix.ROWS[0], "f16", "i8", "gfx803")] = matrix.Result("wrong")
+    assert "| `x` | yes | fails on gfx803 | yes |" in matrix.page(results)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_program(seed):
+    report = random_programs.try_seed(seed)
+    assert report is None or report.ok, f"{random_programs.repro(seed)}\n{report}"

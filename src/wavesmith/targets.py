@@ -33,6 +33,7 @@ class Feature(Enum):
     TRUE16 = auto()  # LLVM's default flags parse v0.h
     VOP3_LITERAL = auto()  # with it comes a second scalar operand
     VOPD = auto()
+    VOPD_AND = auto()
     WAVE32 = auto()
     AGPR = auto()
     EVEN_TUPLES = auto()  # VGPR tuples start at an even register
@@ -125,12 +126,14 @@ GFX950 = replace(
 )
 _RDNA2 = {F.WAVE32, F.VOP3_LITERAL, F.FMAAK_F32, F.DOT2C_F16, F.KEEPS_HIGH_HALF}
 GFX1030 = replace(_derive(GFX906, "gfx1030", Family.RDNA2, _RDNA2, {F.MAC_F32}), wave=32, sgprs=106)
-_RDNA3 = {F.TRUE16, F.VOPD, F.WMMA, F.DOT2_BF16, F.DOT4_IU8}
+_RDNA3 = {F.TRUE16, F.VOPD, F.VOPD_AND, F.WMMA, F.DOT2_BF16, F.DOT4_IU8}
 GFX1100 = _derive(GFX1030, "gfx1100", Family.RDNA3, _RDNA3, {F.SDWA, F.SDWA_SCALARS, F.DOT4_I8})
 _RDNA4 = {F.CVT_FP8, F.FP8_BYTE_SEL, F.MINIMUM, F.MINIMUM3}
 GFX1200 = _derive(GFX1100, "gfx1200", Family.RDNA4, _RDNA4, {F.TRUE16, F.DOT2C_F16, F.MODE_IEEE})
 _CDNA5 = _CDNA4_ON | {F.PK_F32, F.EVEN_TUPLES, F.TANH, F.CVT_SCALE_PK8, F.CVT_SR_PK_BF16}
-GFX1250 = replace(_derive(GFX1200, "gfx1250", Family.CDNA5, _CDNA5, {F.DOT2_F16, F.DOT2_BF16}), lds_bytes=320 * 1024)
+GFX1250 = replace(
+    _derive(GFX1200, "gfx1250", Family.CDNA5, _CDNA5, {F.DOT2_F16, F.DOT2_BF16, F.VOPD_AND}), lds_bytes=320 * 1024
+)
 
 SM_80 = Target("sm_80", Family.PTX, frozenset(), wave=32)
 SM_89 = _derive(SM_80, "sm_89", Family.PTX, {F.CVT_FP8})

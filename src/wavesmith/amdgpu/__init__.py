@@ -75,5 +75,5 @@ def _assumptions(program: Program, found: Found) -> list[str]:
             f"scalars that setup multiplies or inverts are 0, or between 2^-{limit} and 2^{limit} in size"
         )
     if any(value.op is Op.TANH for value in computed):
-        assumptions.append("v_tanh is as exact as the other transcendentals; AMD publishes no bound for it")
+        assumptions.append("v_tanh errs by at most 2^-11 of its result; AMD publishes no bound")
     return assumptions

@@ -1,11 +1,11 @@
-"""Selection of arithmetic, comparisons and choices."""
+"""Selection of arithmetic."""
 
 from wavesmith.amdgpu import halves, opcodes
-from wavesmith.amdgpu.ir import Const, Form, Operand, Pair, Ref, Source, bits_const
+from wavesmith.amdgpu.ir import Const, Form, Operand, Pair, Ref, Source, bits_const, word_of
 from wavesmith.amdgpu.legalize import CLAMPED, MIX
 from wavesmith.amdgpu.plan import Pairing
 from wavesmith.amdgpu.selection import Group, Lanes, handles
-from wavesmith.formats import F16, F32, F64, I32
+from wavesmith.formats import F16, F32, F64
 from wavesmith.language.graph import TRANSCENDENTALS, Node, Op
 from wavesmith.targets import Feature
 
@@ -124,13 +124,14 @@ def _on_halves(group: Group, value: Node, opcode: str, args: list[Lanes], modifi
     if value.op in opcodes.PACKED_OPS[F16] and group.target.has(Feature.PK_F16):
         is_cheaper = group.count == 2 and not _stays_unpacked(group, value, args)
         reads_high = any(isinstance(lanes[0], Ref) and lanes[0].is_high for lanes in args)
+        reads_high &= not halves.reaches_halves(code, opcode)
         if is_cheaper or reads_high or "imum3" in opcode:
             pairs = {id(lanes): halves.as_pair(code, lanes) for lanes in args}
             both = code.emit(
                 _packed(opcode), *(pairs[id(lanes)] for lanes in args), form=Form.PACKED, modifiers=modifiers
             )
             return [both.half(index) for index in range(group.count)]
-    results = halves.half_results(code, opcode, group.count)
+    results = group.half_results(value, halves.reaches_halves(code, opcode))
     for index in reversed(range(group.count)):  # if the high half must be moved out, the low can then work in place
         group.annotate(value, index)
         name, sources = _subtraction(opcode, [lanes[index] for lanes in args])
@@ -166,70 +167,6 @@ def copy_sign(group: Group, value: Node) -> Lanes:
         return [both.half(index) for index in range(group.count)]
     results = [code.new(4) for _ in range(group.count)]
     for result, a, b in zip(results, size, sign, strict=True):
-        code.emit("v_mov_b32", _word(a, 0), dst=result.word(0))
-        code.emit("v_bfi_b32", bits_const(0x7FFFFFFF), _word(a, 1), _word(b, 1), dst=result.word(1))
-    return results
-
-
-def _word(operand: Operand, index: int) -> Operand:
-    return bits_const(operand.bits >> 32 * index) if isinstance(operand, Const) else operand.word(index)
-
-
-_FLOAT_RELATIONS = {"ne": "neq", "unordered": "u"}
-
-
-def _mask(group: Group, condition: Node, index: int) -> Ref:
-    """Masks are scarce, so a comparison is made right before its use, and kept only where SGPRs are to spare."""
-    code = group.code
-    if (condition, index) not in group.masks or code.spare_sgprs < 16:
-        fmt = condition.args[0].fmt
-        relation = condition.attr if fmt is I32 else _FLOAT_RELATIONS.get(condition.attr, condition.attr)
-        sources = [group.lanes(arg)[index] for arg in condition.args]
-        group.annotate(condition, index)
-        opcode, mask = f"v_cmp_{relation}_{fmt}", code.new_mask()
-        if fmt is F16:
-            halves.emit_on_halves(code, opcode, sources, mask)
-        else:
-            code.emit(opcode, *sources, dst=mask)
-        group.masks[condition, index] = mask
-    return group.masks[condition, index]
-
-
-@handles(Op.SELECT)
-def choice(group: Group, value: Node) -> Lanes:
-    code = group.code
-    condition, *arms = value.args
-    if_true, if_false = (group.lanes(arm) if value.fmt is F32 else group.bits(arm) for arm in arms)
-    true16 = value.fmt is F16 and group.target.has(Feature.TRUE16)
-    shared = code.new()
-    results = []
-    for index in range(group.count):
-        mask = _mask(group, condition, index)
-        group.annotate(value, index)
-        sources = [if_false[index], if_true[index]]
-        if true16:
-            sources = [
-                bits_const(s.bits, F16)._replace(text=hex(s.bits), inline=not s.bits) if isinstance(s, Const) else s
-                for s in sources
-            ]
-            results.append(code.emit("v_cndmask_b16", *sources, mask, dst=shared.half(index), form=Form.TRUE16))
-        elif value.fmt is F16:  # whole registers are chosen, so both halves must lie at the same end
-            high = all(source.is_high for source in sources if isinstance(source, Ref))
-            sources = [
-                bits_const(-1 if s.bits == 0xFFFF else s.bits << 16 * high)
-                if isinstance(s, Const)
-                else s
-                if high
-                else halves.in_low_half(code, s)
-                for s in sources
-            ]
-            results.append(code.emit("v_cndmask_b32", *sources, mask).half(high))
-        elif value.fmt is F64:
-            results.append(code.new(4))
-            for word in (0, 1):
-                code.emit(
-                    "v_cndmask_b32", *(_word(source, word) for source in sources), mask, dst=results[-1].word(word)
-                )
-        else:
-            results.append(code.emit("v_cndmask_b32", *sources, mask))
+        code.emit("v_mov_b32", word_of(a, 0), dst=result.word(0))
+        code.emit("v_bfi_b32", bits_const(0x7FFFFFFF), word_of(a, 1), word_of(b, 1), dst=result.word(1))
     return results

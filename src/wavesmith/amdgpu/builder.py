@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from wavesmith.amdgpu import opcodes
-from wavesmith.amdgpu.ir import Cell, Const, Form, Instruction, Operand, Pair, Ref, Source, Value, bits_const
+from wavesmith.amdgpu.ir import Cell, Const, Form, Instruction, Operand, Pair, Ref, Source, Value, bits_const, is_vector
 from wavesmith.amdgpu.placement import Layout
 from wavesmith.formats import F32, F64
 from wavesmith.fragment import Register
@@ -37,6 +37,12 @@ class Builder:
     @property
     def can_hold_constant(self) -> bool:
         return self.hoists or self.spare_sgprs > 0
+
+    def has_short_form(self, opcode: str) -> bool:
+        """A comparison or a choice has one only if its mask is sure to be VCC."""
+        if opcode.startswith(("v_cmp", "v_cndmask")):
+            return len(self.layout.temporaries["s"]) < self.target.wave // 32
+        return opcode in opcodes.SHORT
 
     def new(self, halves: int = 2, file: str = "v") -> Ref:
         size = halves // 2
@@ -108,7 +114,7 @@ class Builder:
         return Ref(first.base, first.start, 2 * len(refs))
 
     def _legal(self, opcode: str, sources: tuple[Source, ...], form: Form, modifiers: str) -> tuple[Source, ...]:
-        if all(map(_is_vector, sources)) and (form is not Form.PACKED or all(map(_is_varying, sources))):
+        if all(map(is_vector, sources)) and (form is not Form.PACKED or all(map(_is_varying, sources))):
             return sources
         target = self.target
         wide_pairs = form is Form.PACKED and opcode.endswith("f32")
@@ -116,10 +122,10 @@ class Builder:
             form is Form.SDWA and not target.has(Feature.SDWA_SCALARS)
         )
         is_short = (
-            opcode in opcodes.SHORT
+            self.has_short_form(opcode)
             and form is Form.PLAIN
             and not modifiers
-            and all(map(_is_vector, sources[1:]))
+            and all(map(is_vector, sources[1:2]))
             and not any(isinstance(source, Ref) and source.is_modified for source in sources)
         )
         takes_literal = form is not Form.SDWA and (is_short or target.has(Feature.VOP3_LITERAL))
@@ -140,6 +146,9 @@ class Builder:
                 cell = cell.shifted(-(cell.number % 2))
             elif wide_pairs and not ref.is_vector and not target.has(Feature.PK_F32_SGPR_PAIR):
                 return self._load(ref, "v")
+            if isinstance(ref.base, Value) and ref.base.is_mask:
+                bus.add(cell)
+                return ref
             return ref if ref.is_vector or boards(cell) else self._load(ref, "v")
 
         def constant(number: Const) -> Operand:
@@ -187,7 +196,9 @@ class Builder:
         else:
             words = [operand.word(index) for index in range((operand.halves + 1) // 2)]
             key, view = tuple(words), operand._replace(start=operand.start % 2)
-        if (key, file) not in self._loaded or (file == "v" and not self.hoists):
+        if file == "v" and not self.hoists:
+            key = key, self.place  # it serves this step alone
+        if (key, file) not in self._loaded:
             copy = self._loaded[key, file] = self.new(2 * len(words), file)
             self.spare_sgprs -= (2 * len(words) - 1) * (file == "s")  # a pair may have to skip a register
             with self.once(needs_vgpr=file == "v"):
@@ -209,10 +220,6 @@ def _worth(number: Const) -> str:
     return f"{value:.9g}" if looks_like_a_float else ""
 
 
-def _is_vector(source: Source) -> bool:
-    return not isinstance(source, Const) and (source.low if isinstance(source, Pair) else source).is_vector
-
-
 def _is_varying(source: Source) -> bool:
     """Short encodings want such a source second; so does a packed one, which then needs no wait after it."""
-    return source.low != source.high if isinstance(source, Pair) else _is_vector(source)
+    return source.low != source.high if isinstance(source, Pair) else is_vector(source)

@@ -105,10 +105,11 @@ def _to_f16(group: Group, value: Node, lanes: Lanes) -> Lanes:
     if group.count == 2 and group.target.has(Feature.CVT_PK_F16):
         both = code.emit("v_cvt_pk_f16_f32", *lanes)
         return [both.half(0), both.half(1)]
-    by_mix = group.count == 2 and not halves.reaches_halves(code, "v_cvt_f16_f32")
+    reaches = halves.reaches_halves(code, "v_cvt_f16_f32")
+    by_mix = group.count == 2 and not reaches
     shared = code.new()
     results = []
-    for index, dst in enumerate(halves.half_results(code, "v_cvt_f16_f32", group.count)):
+    for index, dst in enumerate(group.half_results(value, reaches)):
         group.annotate(value, index)
         if by_mix:
             opcode = ("v_fma_mixlo_f16", "v_fma_mixhi_f16")[index]

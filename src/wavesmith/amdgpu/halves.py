@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from wavesmith.amdgpu import opcodes
 from wavesmith.amdgpu.builder import Builder
-from wavesmith.amdgpu.ir import Const, Form, Operand, Pair, Ref, bits_const
+from wavesmith.amdgpu.ir import Const, Form, Operand, Pair, Ref, bits_const, is_vector
 from wavesmith.formats import F64
 from wavesmith.targets import Feature
 
@@ -12,27 +11,22 @@ from wavesmith.targets import Feature
 def reaches_halves(code: Builder, opcode: str) -> bool:
     """Whether the instruction can read and write either half of a register."""
     target = code.target
-    if opcode.startswith("v_cmp"):  # the oldest SDWA can only compare into VCC
-        return target.has(Feature.TRUE16) or target.has(Feature.SDWA_SCALARS)
-    return target.has(Feature.TRUE16) or (target.has(Feature.SDWA) and opcode in opcodes.SHORT)
+    if opcode.startswith("v_cmp") and target.has(Feature.SDWA_SCALARS):
+        return True
+    return target.has(Feature.TRUE16) or (target.has(Feature.SDWA) and code.has_short_form(opcode))
 
 
 def emit_on_halves(code: Builder, opcode: str, sources: Sequence[Operand], dst: Ref, modifiers: str = "") -> Ref:
     """One element's instruction. `dst` is a half only where `reaches_halves`."""
     if code.target.has(Feature.TRUE16):
         return code.emit(opcode, *sources, dst=dst, form=Form.TRUE16, modifiers=modifiers)
-    uses_high = dst.halves == 1 or any(isinstance(source, Ref) and source.is_high for source in sources)
-    if uses_high and reaches_halves(code, opcode):
+    sources = [in_low_half(code, s) if isinstance(s, Ref) and s.half(1) in code.shifted else s for s in sources]
+    reads_high = any(isinstance(source, Ref) and source.is_high for source in sources)
+    # Where SDWA takes only VGPRs, moving the half down is as cheap as loading a constant, and serves later readers.
+    loads = not code.target.has(Feature.SDWA_SCALARS) and not code.hoists and not all(map(is_vector, sources))
+    if (dst.halves == 1 or (reads_high and not loads)) and reaches_halves(code, opcode):
         return code.emit(opcode, *sources, dst=dst, form=Form.SDWA, modifiers=modifiers)
     return code.emit(opcode, *(in_low_half(code, source) for source in sources), dst=dst, modifiers=modifiers)
-
-
-def half_results(code: Builder, opcode: str, count: int) -> list[Ref]:
-    """Where 16-bit results go: both in one register where the chip can do that."""
-    if reaches_halves(code, opcode) and (count == 2 or code.target.has(Feature.TRUE16)):
-        shared = code.new()
-        return [shared.half(index) for index in range(count)]
-    return [code.new() for _ in range(count)]
 
 
 def as_half(result: Ref) -> Ref:
@@ -43,7 +37,7 @@ def in_low_half(code: Builder, operand: Operand) -> Operand:
     if isinstance(operand, Const) or not operand.is_high:
         return operand
     key = operand.half(1)
-    if key not in code.shifted or not code.hoists:
+    if key not in code.shifted:
         code.shifted[key] = code.emit("v_lshrrev_b32", bits_const(16), key).half(0)
     return code.shifted[key]._replace(neg=operand.neg, abs=operand.abs)
 

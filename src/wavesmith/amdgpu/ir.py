@@ -126,6 +126,15 @@ def number_const(value: float, fmt: Format) -> Const:
     return bits_const(-1 if value != value else fmt.encode(value), shape)  # all ones is a NaN that needs no literal
 
 
+def is_vector(source: Source) -> bool:
+    return not isinstance(source, Const) and (source.low if isinstance(source, Pair) else source).is_vector
+
+
+def word_of(operand: Operand, index: int) -> Operand:
+    """The low or the high 32 bits of an f64."""
+    return bits_const(operand.bits >> 32 * index) if isinstance(operand, Const) else operand.word(index)
+
+
 class Form(Enum):
     """How an instruction says which halves it uses."""
 

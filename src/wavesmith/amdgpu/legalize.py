@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from wavesmith.amdgpu.ir import number_const
 from wavesmith.amdgpu.opcodes import integer_opcode
 from wavesmith.formats import F16, F32, F64, I32, own_fp8
 from wavesmith.fragment import FloatMode
@@ -47,9 +48,16 @@ _EXPAND: Rules = defaultdict(list)
 _FUSE: Rules = defaultdict(list)
 
 
-def legalize(roots: Iterable[Node], target: Target, machine: Machine) -> tuple[Node, ...]:
+def legalize(roots: Iterable[Node], target: Target, machine: Machine, splits_fma: bool = False) -> tuple[Node, ...]:
     context = _Chip(machine, STANDARD, target=target)
-    return rewrite(rewrite(roots, context, _EXPAND), context, {Op.BITCAST: [cast_back]}, _FUSE)
+    expanded = rewrite(roots, context, _EXPAND, {Op.FMA: [split_fma]} if splits_fma else {})
+    return rewrite(expanded, context, {Op.BITCAST: [cast_back]}, _FUSE)
+
+
+def split_fma(value: Node, context: Context) -> Node | None:
+    """Not exact: it adds a rounding. It is the last resort of a chip with no packed f16 and no register to spare."""
+    a, b, c = value.args
+    return a * b + c if value.fmt is F16 and is_const(b) and not number_const(b.attr, F16).inline else None
 
 
 def native(opcode: str, *args: Value) -> Node:

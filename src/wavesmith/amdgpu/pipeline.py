@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wavesmith.amdgpu import arithmetic, conversions
+from wavesmith.amdgpu import arithmetic, choices, conversions
 from wavesmith.amdgpu.allocate import allocate
 from wavesmith.amdgpu.builder import Builder
 from wavesmith.amdgpu.hazards import resolve_hazards
@@ -15,7 +15,15 @@ from wavesmith.amdgpu.selection import Group, Selection
 from wavesmith.amdgpu.vopd import shorten
 from wavesmith.fragment import Register
 
-__all__ = ["Attempt", "Selected", "arithmetic", "conversions", "finish", "select"]  # the two register their handlers
+__all__ = [
+    "Attempt",
+    "Selected",
+    "arithmetic",
+    "choices",
+    "conversions",
+    "finish",
+    "select",
+]  # they register their handlers
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ def select(packs: list[Pack], layout: Layout, plan: Plan) -> Selected:
     code, width = Builder(layout, plan.hoists), layout.placement.width
     selection = Selection(code, plan, [root for pack in packs for root in pack.prepared])
     outputs = list(zip(packs, layout.outputs, strict=True))
-    selection.homes = {pack.prepared[0]: port for pack, port in outputs if port.fmt.bits == 32}
+    selection.homes = {pack.prepared[0]: port for pack, port in outputs if port.fmt is pack.prepared[0].fmt}
     waiting: list[list[list[Ref]]] = [[[] for _ in pack.prepared] for pack in packs]
     unfilled = [iter(port.registers) for port in layout.outputs]
     results: dict[Register, Ref] = {}

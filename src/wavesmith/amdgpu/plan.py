@@ -21,5 +21,6 @@ class Plan:
     uniforms_in_sgprs: bool = False  # VOPD halves cannot share a VGPR
     # The rest trade slots for registers.
     hoists: bool = True  # keep uniform values in VGPRs, rather than make them again
+    splits_fma: bool = False  # an f16 fma by a constant becomes a product and a sum, which can take a literal
     group_size: int = 2  # elements selected together
     interleave: int = 2  # groups in flight; 0 keeps the order of selection

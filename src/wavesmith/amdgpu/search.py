@@ -15,6 +15,7 @@ from wavesmith.amdgpu.plan import Pairing, Plan
 from wavesmith.errors import Error
 from wavesmith.formats import F16
 from wavesmith.language.graph import TRANSCENDENTALS, Op, walk
+from wavesmith.language.precision import FAST
 from wavesmith.language.program import Program
 from wavesmith.optimize import alternatives, lower
 from wavesmith.targets import Feature
@@ -70,6 +71,8 @@ class _Search:
             self._try(replace(self._plan, pairing=pairing, uniforms_in_sgprs=False))
         self._try_sgprs()
         assert self.best is not None
+        if not self.best.fits and not self.target.has(Feature.PK_F16) and self.program.precision is FAST:
+            self._try(replace(self._plan, splits_fma=True))
         return self.best
 
     @property
@@ -107,11 +110,11 @@ class _Search:
         options = self._options(plan)
         chosen = [each[min(plan.packs.get(output, 0), len(each) - 1)] for output, each in enumerate(options)]
         roots = tuple(root for pack in chosen for root in pack.prepared)
-        key = (roots, tuple(plan.packs.items()), plan.pairing, plan.uniforms_in_sgprs)
+        key = (roots, tuple(plan.packs.items()), plan.pairing, plan.uniforms_in_sgprs, plan.splits_fma)
         if key in self.tried:
             return
         self.tried.add(key)
-        legal = iter(legalize(roots, self.target, self.machine))
+        legal = iter(legalize(roots, self.target, self.machine, plan.splits_fma))
         packs = [replace(pack, prepared=tuple(next(legal) for _ in pack.prepared)) for pack in chosen]
         for rung, (thrift, interleaves) in enumerate(self._ladder(plan, packs)):
             selected = select(packs, self.layout, thrift)

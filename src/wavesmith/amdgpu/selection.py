@@ -10,6 +10,7 @@ from wavesmith.amdgpu.plan import Plan
 from wavesmith.formats import I32
 from wavesmith.fragment import Port, Register
 from wavesmith.language.graph import Node, Op, describe, is_const, walk
+from wavesmith.targets import Feature
 
 Lanes = Sequence[Operand]  # one operand for each element of a group
 Handler = Callable[["Group", Node], Lanes]
@@ -52,7 +53,8 @@ class Selection:
                 self.names[value] = f"{'u' if value.uniform else 't'}{counts[value.uniform]}"
         self.order = [value for value in self.in_order(roots, ()) if not value.uniform]
         self.uniforms = Group(self, ())
-        self.homes: dict[Node, Port] = {}  # the 32-bit outputs that are a node as it is
+        self.homes: dict[Node, Port] = {}  # the outputs that are a node as it is
+        self.half_filled: dict[tuple[Node, int], Ref] = {}  # their registers, where two groups fill each
         self.from_agprs: dict[Register, Ref] = {}
         self.random_state: tuple[Ref, Ref] | None = None
 
@@ -101,7 +103,7 @@ class Group:
         self.count = len(elements) or 1
         self.values: dict[Node, Lanes] = {}
         self.final: dict[Node, Operand] = {}  # uniform values, as the body reads them
-        self.masks: dict[tuple[Node, int], Ref] = {}
+        self.masks: dict[tuple[Node, int, bool], Ref] = {}
 
     def run(self) -> None:
         self.code.step = 0
@@ -126,6 +128,18 @@ class Group:
 
     def bits(self, value: Node) -> Lanes:
         return self.lanes(value) if is_const(value) else self.refs(value)
+
+    def half_results(self, value: Node, reaches_halves: bool) -> list[Ref]:
+        """Where 16-bit results go: two to a register where the instruction can do that, else one to each."""
+        code, shared = self.code, self.selection.half_filled
+        port = self.selection.homes.get(value)
+        if not reaches_halves:
+            return [code.new() for _ in range(self.count)]
+        if self.count == 1 and self.elements and port and port.stride == 16 and self.plan.group_size == 1:
+            return [shared.setdefault((value, self.elements[0] // 2), code.new()).half(self.elements[0] % 2)]
+        both = code.new()
+        alone = self.count == 1 and not self.target.has(Feature.TRUE16)
+        return [both] if alone else [both.half(index) for index in range(self.count)]
 
     def annotate(self, value: Node, lane: int | None = None) -> None:
         """Say, beside the next instructions, what they compute."""

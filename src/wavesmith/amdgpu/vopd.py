@@ -4,21 +4,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from wavesmith.amdgpu import opcodes
-from wavesmith.amdgpu.ir import Const, Form, Instruction, Ref, Source
+from wavesmith.amdgpu.ir import Const, Form, Instruction, Ref, is_vector
 from wavesmith.fragment import Register
 from wavesmith.targets import Feature, Target
 
 
 def shorten(code: list[Instruction], target: Target) -> list[Instruction]:
+    def has_dual(instruction: Instruction) -> bool:
+        return instruction.opcode != "v_and_b32" or target.has(Feature.VOPD_AND)
+
     result: list[Instruction] = []
     can_follow = False
     for instruction in code:
-        pair = _paired(result[-1], instruction) if can_follow else None
+        pair = _paired(result[-1], instruction) if can_follow and has_dual(instruction) else None
         if pair:
             result[-1] = pair
         else:
             result.append(instruction)
-        can_follow = target.has(Feature.VOPD) and not pair
+        can_follow = target.has(Feature.VOPD) and has_dual(instruction) and not pair
     return [each if each.dual else _short_fma(each, target) for each in result]
 
 
@@ -26,10 +29,6 @@ def _short_fma(instruction: Instruction, target: Target) -> Instruction:
     if instruction.opcode != "v_fma_f32" or not target.has(Feature.FMAC_F32):
         return instruction
     return next((form for form in _short_forms(instruction) if form.opcode == "v_fmac_f32"), instruction)
-
-
-def _is_vgpr(source: Source) -> bool:
-    return isinstance(source, Ref) and source.is_vector
 
 
 def _short_forms(instruction: Instruction) -> Iterator[Instruction]:
@@ -42,16 +41,16 @@ def _short_forms(instruction: Instruction) -> Iterator[Instruction]:
     if opcode == "v_fma_f32":
         addend = sources[2]
         for a, b in (sources[:2], sources[1::-1]):
-            if _is_vgpr(b) and isinstance(addend, Ref) and addend.cell() == dst.cell():
+            if is_vector(b) and isinstance(addend, Ref) and addend.cell() == dst.cell():
                 yield replace(instruction, opcode="v_fmac_f32", sources=(a, b))
-            if _is_vgpr(b) and isinstance(addend, Const):
+            if is_vector(b) and isinstance(addend, Const):
                 yield replace(instruction, opcode="v_fmaak_f32", sources=(a, b, _as_literal(addend)))
-            if isinstance(b, Const) and _is_vgpr(addend):
+            if isinstance(b, Const) and is_vector(addend):
                 yield replace(instruction, opcode="v_fmamk_f32", sources=(a, _as_literal(b), addend))
     elif opcode in opcodes.DUAL_EITHER or opcode in opcodes.DUAL_SECOND:
-        if len(sources) == 1 or _is_vgpr(sources[1]):
+        if len(sources) == 1 or is_vector(sources[1]):
             yield instruction
-        if opcode in opcodes.SWAPPED and _is_vgpr(sources[0]):
+        if opcode in opcodes.SWAPPED and is_vector(sources[0]):
             yield replace(instruction, opcode=opcodes.SWAPPED[opcode], sources=sources[::-1])
 
 

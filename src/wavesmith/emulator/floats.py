@@ -3,6 +3,7 @@
 f16 and bf16 values are held as float32, which is exact and keeps a signalling NaN signalling.
 """
 
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 
@@ -66,7 +67,15 @@ def fma_odd(a: Array, b: Array, c: Array) -> Array:
     return _to_odd(*_two_sum(a.astype(np.float64) * b, c.astype(np.float64)))
 
 
+def _is_short(x: Array) -> bool:
+    """Whether every significand fits 12 bits, as those of widened f16 and bf16 do. One element usually says no."""
+    return isinstance(x, np.ndarray) and not (bits(x).flat[0] & 0xFFF or np.bitwise_or.reduce(bits(x), None) & 0xFFF)
+
+
 def fma_f32(a: Array, b: Array, c: Array) -> Array:
+    if _is_short(a) and _is_short(b):
+        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            return a * b + c  # the product is exact
     total = np.multiply(a, b, dtype=np.float64) + c
     result = total.astype(np.float32)
     # Rounding twice can only go wrong on a midpoint, which for a subnormal result lies at another bit.

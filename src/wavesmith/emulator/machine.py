@@ -85,6 +85,7 @@ class Machine:
         self.f16_saturates = False  # MODE's FP16_OVFL bit
         self.renumbering = 0  # see renumbering.py
         self.ids = np.arange(waves)  # each wave's number in the whole machine
+        self.unpacked: dict[tuple[int, object], tuple[Array, Any]] = {}  # see Decoder.remembered
         self.memory: Any = None  # a launch's memory spaces; a fragment has none
 
         def noise(number: int, lanes: int) -> Array:
@@ -181,7 +182,7 @@ class Machine:
         part.waves, part.ids = len(rows), self.ids[rows]
         part.v = _File(lambda number: pick(self.v[number]))
         part.s = _File(lambda number: pick(self.scalar(number)))
-        part._active = (None, None, None)
+        part._active, part.unpacked = (None, None, None), {}
         return part
 
     def merge(self, part: "Machine", rows: np.ndarray) -> None:

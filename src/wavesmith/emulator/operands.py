@@ -224,6 +224,20 @@ class Decoder:
             read = chain(read, lambda words: words ^ sign)
         return chain(read, lambda words: from_bits(words, kind, xp))
 
+    def remembered(self, operand: Operand, how: object, read: Reader) -> Reader:
+        """Keep what `read` makes of a VGPR until it changes: a MAC block unpacks each operand many times over."""
+        if not is_vector(operand):
+            return read
+        key = (self.place(operand), how)
+
+        def recall(machine: Machine) -> Array:
+            words, known = machine.v[key[0]], machine.unpacked.get(key)
+            if known is None or known[0] is not words:
+                known = machine.unpacked[key] = (words, read(machine))
+            return known[1]
+
+        return recall
+
     def store(self, operand: Operand, kind: Kind = U32) -> Writer:
         """Write a result's bits to a whole operand: a vector register under EXEC, a scalar one, or a lane mask."""
         number = self.place(operand)

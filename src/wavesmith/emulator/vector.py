@@ -1,9 +1,10 @@
 """Decode a vector ALU instruction: find its row, then apply its encoding (SDWA, DPP, op_sel, packed, VOPD)."""
 
+import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -40,14 +41,12 @@ _SELECTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{
 _MIX = re.compile(r"v_(mad|fma)_mix(?:_f32|(lo|hi))_?(f16|bf16)?")
 _PAIR_OF_HALVES = re.compile(r"v_cvt_pk(_?rtz)?_b?f16_f32")
 _TO_INTEGER = re.compile(r"v_cmpx?_\w+|v_cvt_[iu]\d+_f\d+")
-_DOT = re.compile(r"v_dot[248](c|acc)?_(f32|f16|bf16|i32|u32)_(f16|bf16|[iu]{1,2}(?:4|8|16))")
+_DOT = re.compile(r"v_dot[248](?:c|acc)?_(f32|f16|bf16|i32|u32)_(f16|bf16|[iu]{1,2}(?:4|8|16))")
 
 
 def decode(d: Decoder) -> Step | None:
     if "_pk_" in d.opcode[:5]:
         return _packed(d)
-    if found := _MIX.fullmatch(d.opcode):
-        return _mixed(d, *found.groups())
     parts = _plain(d)
     if parts is None:
         return None
@@ -75,13 +74,15 @@ def _row(d: Decoder) -> Op | None:
     if found := re.fullmatch(r"v_bitop([23])_b(16|32)", name):
         table, kind = partial(truth_table, d.number("bitop3")), KINDS[f"u{found[2]}"]
         return Op((kind,), (kind,) * int(found[1]), table if found[1] == "3" else lambda a, b: table(a, b, a & 0))
-    if found := _DOT.fullmatch(name):
-        return _dot(d, *found.groups())
     return OPS.get(name)
 
 
 def _plain(d: Decoder) -> tuple[Reader, Writer] | None:
     """What computes the results, and what writes them: a VOPD pair computes both halves before it writes either."""
+    if found := _MIX.fullmatch(d.opcode):
+        return _mixed(d, *found.groups())
+    if found := _DOT.fullmatch(d.opcode.replace("v_dual_", "v_")):
+        return _dot(d, *found.groups())
     op = _row(d)
     if op is None:
         return None
@@ -149,7 +150,7 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
     kind = op.results[0]
     readers = [_flushing(read, source, op.flushes) for read, source in zip(readers, op.sources, strict=True)]
     if op.saturates and kind.bits < 64 and d.flag("clamp"):
-        readers = [chain(read, lambda x: x.astype(np.int64)) for read in readers]
+        readers = [chain(read, _widened) for read in readers]
         finish: Finisher = partial(_saturate, kind)
     else:
         finish = _finisher(d, kind, op.flushes)
@@ -165,6 +166,10 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
         return (finish(machine, result[0]), result[1]) if type(result) is tuple else finish(machine, result)
 
     return evaluate
+
+
+def _widened(x: Array) -> Array:
+    return [_widened(each) for each in x] if isinstance(x, list) else x.astype(np.int64)
 
 
 def _clamp(machine: Machine, x: Array) -> Array:
@@ -277,60 +282,65 @@ def _packed(d: Decoder) -> Step | None:
     return lambda machine: store(machine, first(machine) | second(machine) << 16)
 
 
+# Products of narrow values
+
+
+def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> tuple[Reader, Writer]:
+    """f32 arithmetic on sources that op_sel_hi marks as 16-bit."""
+    destination, *sources = d.operands
+    wide, small = KINDS["f32"], KINDS[narrow or "f16"]
+    readers = []
+    for operand, is_small, high in zip(sources, d.numbers("op_sel_hi", 3), d.numbers("op_sel", 3), strict=False):
+        kind = small if is_small else wide
+        read = d.value(operand, kind, high=bool(high))
+        read = d.remembered(operand, (operand.abs, operand.neg, kind.name, high), read) if is_small else read
+        readers.append(_flushing(read, kind, always=fused == "mad" and not is_small))
+    if small.fmt is F16 and d.numbers("op_sel_hi", 3)[:2] == [1, 1]:
+        compute: Callable[..., Array] = _exact_mad
+    else:
+        compute = mad_f32 if fused == "mad" else floats.fma_f32
+    op = Op((small if half else wide,), (WORDS,) * 3, compute, flushes=fused == "mad" and not half)
+    return evaluator(d, op, readers), d.store_field(destination, 16 * (half == "hi"), 16) if half else d.store(
+        destination
+    )
+
+
 def _exact_mad(a: Array, b: Array, c: Array) -> Array:
     return a * b + c
 
 
-def _flushed_mad(*values: Array) -> Array:
-    return floats.flush(mad_f32(*(floats.flush(x, F32.smallest_normal) for x in values)), F32.smallest_normal)
+def _sum_of_products(left: list[Array], right: list[Array], addend: Array) -> Array:
+    return reduce(operator.add, map(operator.mul, left, right)) + addend
 
 
-def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> Step:
-    """f32 arithmetic on sources that op_sel_hi marks as 16-bit."""
-    destination, *sources = d.operands
-    small = KINDS[narrow or "f16"]
-    kinds = tuple(small if flag else KINDS["f32"] for flag in d.numbers("op_sel_hi", 3))
-    readers = [
-        d.value(*each[:2], high=bool(each[2])) for each in zip(sources, kinds, d.numbers("op_sel", 3), strict=False)
-    ]
-    exact_product = kinds[0].fmt is kinds[1].fmt is F16
-    compute = _flushed_mad if fused == "mad" else _exact_mad if exact_product else floats.fma_f32
-    evaluate = evaluator(d, Op((small if half else KINDS["f32"],), kinds, compute), readers)
-    store = d.store_field(destination, 16 * (half == "hi"), 16) if half else d.store(destination)
-    return lambda machine: store(machine, evaluate(machine))
-
-
-def _dot(d: Decoder, accumulates: str | None, result: str, element: str) -> Op:
-    """Float products are summed exactly enough to round once; the chips' inner rounding is not published."""
-    kind = KINDS[result]
-    if kind.fmt is None:
-        bits = int(element.lstrip("iu"))
-        signs = d.numbers("neg_lo", 2) if element.startswith("iu") else [element[0] == "i"] * 2
-
-        def integers(a: Array, b: Array, c: Array) -> Array:
-            left, right = (
-                [
-                    (sign_extend(x, bits) if signed else x).astype(c.dtype)
-                    for x in fields([word.astype(np.uint32)], bits)
-                ]
-                for word, signed in zip((a, b), signs, strict=False)
-            )
-            return sum((x * y for x, y in zip(left, right, strict=True)), c)
-
-        return Op((kind,), (U32, U32, kind), integers, accumulates=bool(accumulates), saturates=True)
-
-    fmt, pair = format_named(element, d.target), KINDS["h32" if element == "f16" else "bf32"]
-    low, high = d.numbers("neg_lo", 3), d.numbers("neg_hi", 3)
+def _dot(d: Decoder, result: str, element: str) -> tuple[Reader, Writer]:
+    """Float products are summed in float64 and rounded once; the chips' inner rounding is not published."""
+    kind, (destination, *sources) = KINDS[result], (*d.operands, d.operands[0])
+    low, high = d.numbers("neg_lo", 3), d.numbers("neg_hi", 3) if kind.fmt else [0, 0]
     flushes = d.target.family in (Family.CDNA2, Family.CDNA3, Family.CDNA4)
 
-    def elements(word: Array, n: int) -> list[Array]:
-        if low[n] or high[n]:
-            word = word ^ (low[n] << 15 | high[n] << 31)
-        values = [floats.widen(code, fmt, d.xp) for code in (word & 0xFFFF, word >> 16)]
-        return [floats.flush(x, fmt.smallest_normal) for x in values] if flushes else values
+    def integers(signed: bool, words: Array) -> list[Array]:
+        bits = int(element.lstrip("iu"))
+        return [(sign_extend(x, bits) if signed else x).view(kind.dtype) for x in fields([words], bits)]
 
-    def reals(a: Array, b: Array, c: Array) -> Array:
-        (a0, a1), (b0, b1) = elements(a, 0), elements(b, 1)
-        return np.multiply(a0, b0, dtype=np.float64) + np.multiply(a1, b1, dtype=np.float64) + (-c if low[2] else c)
+    def reals(signs: int, words: Array) -> list[Array]:
+        fmt = format_named(element, d.target)
+        values = [floats.widen(code, fmt, d.xp) for code in fields([words ^ signs], 16)]
+        return [(floats.flush(x, fmt.smallest_normal) if flushes else x).astype(np.float64) for x in values]
 
-    return Op((kind,), (pair, pair, kind), reals, accumulates=bool(accumulates), flushes=flushes)
+    readers = []
+    for n, operand in enumerate(sources[:2]):
+        low[n], high[n] = low[n] | operand.neg, high[n] | operand.neg
+        if operand.abs:
+            raise Error("the emulator does not know abs on a dot product's factors")
+        if kind.fmt:
+            unpack = partial(reals, low[n] << 15 | high[n] << 31)
+        else:
+            unpack = partial(integers, bool(low[n]) if element.startswith("iu") else element[0] == "i")
+        read = d.raw(operand, KINDS["bf32" if element == "bf16" else "h32"] if kind.fmt else U32)
+        readers.append(d.remembered(operand, (result, element, unpack.args), chain(read, unpack)))
+    selects = d.numbers("op_sel", 4) if kind.bits == 16 else [0] * 4
+    addend = replace(sources[2], neg=sources[2].neg or bool(kind.fmt and low[2]))
+    readers.append(d.value(addend, kind, high=bool(selects[2])))
+    op = Op((kind,), (WORDS, WORDS, kind), _sum_of_products, saturates=kind.fmt is None, flushes=flushes)
+    return evaluator(d, op, readers), _destination(d, op, destination, selects)

@@ -5,10 +5,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from wavesmith import toolchain
 from wavesmith.checker import KINDS, LDS_RACE, OUT_OF_BOUNDS, Finding, check_listing, finding
 from wavesmith.errors import Error, excerpt, unknown
 from wavesmith.listing import Listing, assemble
-from wavesmith.listing.code_object import disassemble, is_code_object
+from wavesmith.listing.code_object import decode_words, disassemble, is_code_object
 from wavesmith.source import choose_target, read_file
 
 
@@ -21,6 +22,7 @@ def check(
     defsym: Mapping[str, int] | None = None,
     ignore: Iterable[str] = (),
     strict: bool = False,
+    decode: bool = False,
     lds: int | None = None,
     threads: int | Sequence[int] | None = None,
     groups: int | Sequence[int] | None = None,
@@ -33,8 +35,8 @@ def check(
     declares. `include` and `defsym` are the assembler's -I and --defsym. `ignore` names kinds of finding to leave
     out, and `strict` adds the rules that LLVM does not keep in its own output. `lds` is the launch's dynamic LDS.
 
-    With `threads`, the kernel also runs in the emulator, on copies of `args` (arrays are buffers), to find LDS races
-    and access outside a buffer.
+    `decode` has llvm-objdump read instructions that are written as raw words. With `threads`, the kernel also runs in
+    the emulator, on copies of `args` (arrays are buffers), to find LDS races and access outside a buffer.
     """
     ignored = {str(kind).strip().lower().replace("_", "-") for kind in _several("ignore", ignore)}
     for kind in sorted(ignored - KINDS.keys()):
@@ -45,7 +47,7 @@ def check(
         raise Error(f"defsym maps names to integers, as in {{'N': 4}}; not {excerpt(defsym)}")
     if threads is None and not (groups is None and args is None and kernel is None):
         raise Error("groups, arguments and a kernel's name describe an emulated run; also give its threads")
-    listing = _read(text, target, wave, _several("include", include), defsym)
+    listing = _read(text, target, wave, _several("include", include), defsym, decode)
     found = check_listing(listing, strict=strict, lds=lds)
     if threads is not None:
         found += _run(listing, () if args is None else args, 1 if groups is None else groups, threads, kernel, lds or 0)
@@ -60,7 +62,12 @@ def _several(name: str, given: Any) -> list[Any]:
 
 
 def _read(
-    text: str | bytes | Path, target: str | None, wave: int | None, include: list[Any], defsym: Mapping[str, int] | None
+    text: str | bytes | Path,
+    target: str | None,
+    wave: int | None,
+    include: list[Any],
+    defsym: Mapping[str, int] | None,
+    decode: bool,
 ) -> Listing:
     name, text = (str(text), read_file(text)) if isinstance(text, Path) else ("", text)
     if isinstance(text, bytes):
@@ -69,7 +76,11 @@ def _read(
         text = text.decode(errors="replace")
     if not isinstance(text, str):
         raise Error(f"check takes assembly text, a code object's bytes or a Path, not {excerpt(text)}")
-    return assemble(text, choose_target(text, target, wave), name=name, include=include, defsym=defsym)
+    chip = choose_target(text, target, wave)
+    listing = assemble(text, chip, name=name, include=include, defsym=defsym)
+    if decode and listing.instructions:
+        return decode_words(listing, toolchain.link(text, chip, name=name, include=include, defsym=defsym))
+    return listing
 
 
 def _run(listing: Listing, args: Any, groups: Any, threads: Any, kernel: str | None, lds: int) -> list[Finding]:

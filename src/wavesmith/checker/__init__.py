@@ -6,6 +6,7 @@ The rules come from AMD's ISA guides and from LLVM, never from the compiler's ha
 
 from collections.abc import Iterable
 
+from wavesmith.checker.conditions import feasible
 from wavesmith.checker.contract import with_neighbours
 from wavesmith.checker.distances import check_distances
 from wavesmith.checker.effects import Unit, effects
@@ -62,7 +63,7 @@ def check_listing(listing: Listing, *, strict: bool = False, lds: int | None = N
 
     `lds` is the dynamic LDS that the launch adds, in bytes.
     """
-    return _check(Flow(listing, effects(listing)), strict, lds)
+    return _check(Flow(listing, effects(listing), follow_calls=not listing.compiled), strict, lds)
 
 
 def check_contract(listing: Listing, outputs: Iterable[Register], body: int = 0) -> list[Finding]:
@@ -96,7 +97,7 @@ def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
         check_mask_writes(flow, report)
     if family is Family.RDNA4:
         check_sgpr_rewrites(flow, report, strict)
-    check_waits(flow, report)
+    check_waits(feasible(flow), report)
     check_transfers(flow, report)
     if family is Family.CDNA5:
         check_translations(flow, report, trusts_llvm)
@@ -117,11 +118,11 @@ def _report_unclassified(flow: Flow, report: Report, trusts_llvm: bool) -> None:
             op = flow.ops[index]
             if op.opcode in (RAW, "s_code_end"):
                 if index == block.start or flow.ops[index - 1].opcode != op.opcode:  # one finding for a run of words
-                    cure = "write instructions by name, or link the code and check the .hsaco; or is s_endpgm missing?"
+                    cure = "if the words are instructions, add --decode (it needs llvm-objdump); if not, add s_endpgm"
                     add(index, "execution reaches data, which is not checked", cure)
             elif op.unit is Unit.UNKNOWN:
                 add(index, f"the effects of {op.opcode} are unknown", "check the code around it by hand")
             elif "indexed" in op.traits and not trusts_llvm:
                 add(index, f"{op.opcode} picks registers at run time", "check the code around it by hand")
-    for index in flow.lost if not trusts_llvm else ():
+    for index in flow.lost if not flow.listing.compiled else ():
         add(index, f"cannot tell where {flow.ops[index].opcode} goes", "make its address from s_getpc and a label")

@@ -7,6 +7,7 @@ import heapq
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -41,8 +42,12 @@ class Block:
     leaves: bool = False  # to code that is not in the listing
 
     def successors(self) -> list[int]:
-        unseen_call = [self.resumes] if self.resumes is not None and not self.calls else []
-        return self.next + self.calls + self.returns + unseen_call
+        return self.next + self.calls + self.returns
+
+    @property
+    def calls_unseen(self) -> bool:
+        """Its callee is taken to keep LLVM's convention: it waits for everything, and leaves no hazard open."""
+        return self.resumes is not None and not self.calls
 
     def within_function(self) -> list[int]:
         return self.next if self.resumes is None else [self.resumes]
@@ -52,7 +57,13 @@ class Block:
 
 
 class Flow:
-    def __init__(self, listing: Listing, ops: Sequence[Op], also: Mapping[int, Sequence[int]] | None = None) -> None:
+    def __init__(
+        self,
+        listing: Listing,
+        ops: list[Op],
+        also: Mapping[int, Sequence[int]] | None = None,
+        follow_calls: bool = True,
+    ) -> None:
         """`also` gives instructions that may follow others at no cost, beside those that the code leads to."""
         self.listing, self.ops = listing, ops
         self.lost: list[int] = []  # jumps and calls whose destination is unknown
@@ -64,6 +75,8 @@ class Flow:
             if kernel.descriptor.get("user_sgpr_kernarg_preload_length") and kernel.entry < len(ops):
                 entries.add(listing.index_at(instructions[kernel.entry].address + _PRELOAD_PROLOGUE))
         targets, pointers = self._destinations(exits)
+        if not follow_calls:
+            targets = {index: place for index, place in targets.items() if exits[index] != "call"}
         leaders = {0, *entries, *targets.values(), *(index + 1 for index in (*exits, *also))}
         leaders.update(*pointers.values(), *also.values())
         leaders.update(
@@ -72,17 +85,25 @@ class Flow:
         starts = sorted(leader for leader in leaders if leader < len(ops))
         self.blocks = [Block(start, stop) for start, stop in zip(starts, [*starts[1:], len(ops)], strict=False)]
         self.block_at = {start: number for number, start in enumerate(starts)}
-        self._connect(exits, targets, pointers)
+        self._connect(exits, targets, pointers if follow_calls else {})
         for index, followers in also.items():
             self.blocks[self.block_at.get(index + 1, len(starts)) - 1].next += self._numbers(followers)
         self.kernel_entries = set(self._numbers(entries)) if listing.kernels else set()
         self.entries = self._numbers(sorted(entries))
+        self.entries += self._numbers(block.stop for block in self.blocks if block.calls_unseen)
         self.live = self.reach(self.entries, Block.successors)
         for number, block in enumerate(self.blocks[: len(starts)]):  # functions, and code reached in unknown ways
             if number not in self.live and ops[block.start].opcode not in (RAW, "s_code_end", "s_nop"):
                 self.entries.append(number)
                 self.live |= self.reach([number], Block.successors, self.live)
         self._rank = self._reverse_postorder()
+
+    def with_blocks(self, blocks: list[Block]) -> "Flow":
+        """The same code and entries under another graph, whose first blocks stand for these."""
+        other = copy(self)
+        other.blocks = blocks
+        other._rank = other._reverse_postorder()
+        return other
 
     def reach(self, starts: Iterable[int], edges: Callable[[Block], list[int]], known: Container[int] = ()) -> set[int]:
         stack = list(starts)
@@ -160,7 +181,7 @@ class Flow:
         hubs: dict[tuple[str, int], int] = {}
         returns_by_link: dict[int, list[int]] = defaultdict(list)
         for index, role in exits.items():
-            if role == "call":
+            if role == "call" and (index in targets or pointers):
                 returns_by_link[self.ops[index].writes & masks.SGPRS].append(index + 1)
         any_pointer = set().union(*pointers.values())
 

@@ -18,6 +18,7 @@ REGISTER_LIMIT = Rule("register-limit", "a wave owns only the registers that its
 LDS_LIMIT = Rule("lds-limit", "a workgroup owns only the LDS that its descriptor and its launch declare", _ABI)
 
 _SEPARATE_IDS = (Family.GCN3, Family.VEGA, Family.CDNA1, Family.RDNA2)  # work-item ids in v0, v1 and v2
+_COPIES = re.compile(r"[sv]_mov_b|v_(dual_mov|pk_mov|accvgpr|writelane)|scratch_store")
 _ACCESS_BITS = re.compile(r"(?<!tr)_(?:bf|[biuf])(\d+)")
 
 
@@ -44,9 +45,14 @@ def _launched(kernel: Kernel, listing: Listing) -> int:
     return span("s", 0, descriptor.get("user_sgpr_count", 0) + len(system)) | span("v", 0, ids) | EXEC | TTMPS
 
 
-def _needs(op: Op) -> int:
+def _needs(op: Op, compiled: bool) -> int:
     """The registers that cannot be noise. Some idioms read noise and then discard it."""
     opcode = op.opcode
+    if compiled and (
+        _COPIES.match(opcode)
+        or (op.data and opcode.startswith("buffer_store") and "offen" not in op.instruction.modifiers)
+    ):
+        return 0  # a compiler copies and spills values that are only partly defined
     if opcode.startswith(("s_andn2_b", "s_and_not1_b")) and op.sources[1] & EXEC:
         return 0  # a lane mask that is merged under EXEC
     if opcode.startswith(("v_mad_u64", "v_mad_i64", "v_mad_co")):
@@ -61,7 +67,11 @@ def _needs(op: Op) -> int:
 
 def _check_unwritten(flow: Flow, report: Report, kernel: Kernel, entry: int, own: set[int]) -> None:
     """Report a register's first read if no path writes the register before it. So a loop's own sum cannot hide it."""
-    needs = {op: _needs(op) for number in own for op in flow.ops[flow.blocks[number].start : flow.blocks[number].stop]}
+    needs = {
+        op: _needs(op, flow.listing.compiled)
+        for number in own
+        for op in flow.ops[flow.blocks[number].start : flow.blocks[number].stop]
+    }
 
     # The state: what may be untouched, and what may have been written before it was read.
     def transfer(block: Block, state: tuple[int, int], reporting: bool = False) -> tuple[int, int]:
@@ -76,14 +86,18 @@ def _check_unwritten(flow: Flow, report: Report, kernel: Kernel, entry: int, own
             writes = EVERYTHING if may_write_anything else masks.whole(op.writes)
             written |= writes & untouched
             untouched &= ~writes
-        return untouched, EVERYTHING if block.resumes is not None and not block.calls else written
+        return untouched, EVERYTHING if block.calls_unseen else written
+
+    def edges(block: Block) -> list[int]:
+        following = block.within_function() if block.calls_unseen else block.successors()
+        return [number for number in following if number in own or not flow.blocks[number].stop]
 
     launched = _launched(kernel, flow.listing)
     states = flow.solve(
         {entry: (EVERYTHING & ~launched, launched)},
         transfer,
         lambda one, other: (one[0] | other[0], one[1] | other[1]),
-        lambda block: [number for number in block.successors() if number in own or not flow.blocks[number].stop],
+        edges,
     )
     for number in flow.reach([entry], Block.within_function) & states.keys():  # a function may save what it finds
         transfer(flow.blocks[number], states[number], reporting=True)

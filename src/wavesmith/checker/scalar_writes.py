@@ -99,10 +99,10 @@ def check_sgpr_rewrites(flow: Flow, report: Report, strict: bool) -> None:
                 writes = _read(flow, report, SGPR_REWRITE, writes, index) if writes else writes
                 seen |= masks.pairs(op.reads) & _TRACKED if op.valu else 0
                 writes = _with(writes, op, index, op.writes & seen)
-        return _TRACKED if block.resumes is not None and not block.calls else seen, writes
+        return seen, writes
 
     own = masks.pairs(masks.union(op.reads for op in set(flow.ops) if op.valu))
-    by_caller = _TRACKED if strict else 0 if flow.kernel_entries else own & _TRACKED
+    by_caller = _TRACKED if strict or flow.listing.compiled else 0 if flow.kernel_entries else own & _TRACKED
     flow.solve(
         {entry: (0 if entry in flow.kernel_entries else by_caller, {}) for entry in flow.entries}, transfer, _join
     )

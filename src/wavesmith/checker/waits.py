@@ -76,8 +76,6 @@ def check_waits(flow: Flow, report: Report) -> None:
                 if registers or role == _LDS_WRITE:
                     flight[role, ticket, registers] = -clock[ticket.counter], index
                     busy |= registers
-        if block.resumes is not None and not block.calls:
-            return {}  # by LLVM's convention a function waits for everything
         return {key: (age(key), first) for key, (_, first) in flight.items()}
 
     flow.solve({entry: {} for entry in flow.entries}, transfer, nearest, call_edges(flow))
@@ -89,7 +87,7 @@ def call_edges(flow: Flow) -> Callable[[Block], list[int]]:
     for block in (flow.blocks[number] for number in callees):
         if any(op.unit not in (Unit.SALU, Unit.VALU) or waits(op) for op in flow.ops[block.start : block.stop]):
             return Block.successors
-    return Block.with_callees
+    return lambda block: [] if block.calls_unseen else block.with_callees()
 
 
 def _in_flight(op: Op, ticket: Ticket) -> tuple[int, int]:

@@ -8,13 +8,14 @@ import json
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wavesmith import toolchain
 from wavesmith.errors import Error
 from wavesmith.listing.reader import read_listing
-from wavesmith.listing.records import Listing
+from wavesmith.listing.records import Instruction, Listing
 from wavesmith.source import FILES_HEADING, LINE_MARK, TRIPLE
 from wavesmith.targets import Family, Feature, Target, find_target
 
@@ -100,14 +101,39 @@ def disassemble(content: bytes, name: str, target: str | None, wave: int | None)
     return read_listing("\n".join(text), chip)
 
 
+def decode_words(listing: Listing, linked: bytes) -> Listing:
+    """`listing` with its raw words as the instructions that they encode, at the user's lines. `linked` is its code."""
+    decoded = disassemble(linked, "", listing.target.name, listing.target.wave)
+    if not decoded.instructions:
+        return listing
+    base = min(address for _, flags, address, *_ in _section_headers(linked) if flags & _EXECUTABLE)
+
+    def placed(instruction: Instruction) -> Instruction:
+        written = listing.instructions[max(listing.index_at(instruction.address - base + 1) - 1, 0)]
+        return replace(instruction, file=written.file, line=written.line, macro=written.macro)
+
+    kernels = {
+        name: replace(listing.kernels[name], entry=one.entry)
+        for name, one in decoded.kernels.items()
+        if name in listing.kernels
+    }
+    instructions = tuple(map(placed, decoded.instructions))
+    return replace(decoded, instructions=instructions, kernels=kernels, xnack=listing.xnack, compiled=listing.compiled)
+
+
 def _as_string(block: bytes) -> str:
     return '.ascii "' + "".join(map("\\{:03o}".format, block)) + '"'
 
 
+def _section_headers(content: bytes) -> list[tuple[int, ...]]:
+    """Each section's kind, flags, address, offset, length and linked section."""
+    table, size, count = struct.unpack_from("<Q10xHH", content, 40)
+    return [struct.unpack_from("<4xIQQQQI", content, table + size * number) for number in range(count)]
+
+
 def _read_elf(content: bytes) -> tuple[dict[int, bytes], dict[str, int]]:
     """The sections of data by address, and each symbol's address."""
-    table, size, count = struct.unpack_from("<Q10xHH", content, 40)
-    headers = [struct.unpack_from("<4xIQQQQI", content, table + size * number) for number in range(count)]
+    headers = _section_headers(content)
     data, symbols = {}, {}
     for kind, flags, address, offset, length, link in headers:
         block = content[offset : offset + length]

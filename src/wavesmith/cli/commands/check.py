@@ -33,6 +33,9 @@ def check(
     strict: Annotated[
         bool, Option("--strict", help="Hold LLVM's own output to rules that LLVM does not keep.")
     ] = False,
+    decode: Annotated[
+        bool, Option("--decode", help="Read raw .long words as instructions, with llvm-objdump.")
+    ] = False,
     lds: Annotated[int | None, Option(metavar="BYTES", help="The dynamic LDS that the launch adds.")] = None,
     threads: Annotated[
         str | None, Option(metavar="X[,Y,Z]", help="Also emulate the kernel, to find LDS races and stray addresses.")
@@ -67,6 +70,7 @@ def check(
             defsym=assembler.symbols(defsym),
             ignore=[kind for kinds in ignore or () for kind in kinds.replace(",", " ").split()],
             strict=strict,
+            decode=decode,
             lds=lds,
             threads=_counts("--threads", threads),
             groups=_counts("--groups", groups),

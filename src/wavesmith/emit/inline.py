@@ -60,6 +60,7 @@ class Block:
     lines: tuple[str, ...]
     operands: tuple[Operand, ...]  # the written ones first
     clobbers_vcc: bool
+    shielded: bool
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,15 @@ class Inline:
     body: Block
 
 
-def inline(program: Program, target: Target, width: int, *, plain: bool = False, shielded: bool = False) -> Inline:
+def inline(
+    program: Program, target: Target, width: int, *, plain: bool = False, shielded: bool | None = False
+) -> Inline:
     """Scalars come in VGPRs, so they need not be uniform; only a seed comes in an SGPR.
 
     plain: everything is in the body, inputs are only read, temporaries are VGPRs, and only an f64 is a tuple.
     shielded: the caller promises that each VGPR operand, temporaries and outputs too, was last written by a plain VALU
     instruction that LLVM can see. LLVM then waits for matrix results itself, and the block need not assume the worst.
+    None chooses for each block, at a cost of one instruction for each such register.
     """
     fragment = _fragment(program, target, width, plain)
     setup, literals = [], {}
@@ -119,7 +123,7 @@ def _is_rewritten(register: Register, fragment: Fragment, move: str) -> bool:
 
 
 def _block(
-    code: Sequence[str], written: set[Register], needed: Iterable[Register], fragment: Fragment, shielded: bool
+    code: Sequence[str], written: set[Register], needed: Iterable[Register], fragment: Fragment, shielded: bool | None
 ) -> Block:
     spans = [_named(name) for line in code for name in _REGISTERS.findall(line)]
     named = {register for span in spans for register in span} | set(needed)
@@ -141,9 +145,20 @@ def _block(
         return Register(span[0].file, offset, f".Lwavesmith{number}").span(len(span))
 
     target = fragment.target
+    if shielded is None:
+        shielded = sum(register.file == "v" for register in places) < _idle_slots(
+            _AFTER_ANYTHING.get(target.family, ())
+        )
     lines = [_REGISTERS.sub(placeholder, line) for line in _padded(code, target, shielded)] if code else []
-    lines = list(map(with_implicit_vcc, lines)) if target.has(Feature.WAVE32) else lines
-    return Block((*_first_registers(sorted(taken_apart)), *lines), operands, any("vcc" in line for line in code))
+    if target.has(Feature.WAVE32):  # a short 16-bit compare may not reach the register that LLVM picks
+        lines = [line if "16 " in line else with_implicit_vcc(line) for line in lines]
+    return Block(
+        (*_first_registers(sorted(taken_apart)), *lines), operands, any("vcc" in line for line in code), shielded
+    )
+
+
+def _idle_slots(waits: Iterable[str]) -> int:
+    return sum(int(wait.removeprefix("s_nop")) + 1 if "s_nop" in wait else wait == "v_nop" for wait in waits)
 
 
 def _tuples(spans: Iterable[Sequence[Register]]) -> list[tuple[Register, ...]]:

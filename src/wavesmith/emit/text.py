@@ -1,14 +1,12 @@
-"""What every printed form does to text: check names, split off comments, and put chips with equal code together."""
+"""What every printed form does to text: check names, split off comments, and indent."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
 
 from wavesmith.errors import Error, excerpt
-from wavesmith.targets import Target
 
-Code = TypeVar("Code", bound=Hashable)
-
+_NOTE_COLUMN = 60
+_SYMBOL = re.compile(r"\b(_\w+)(?:\+0\b|([+-]\d+))?")  # emitters' own symbols start with _
 _VGPR = r"(?:v\d+|v\[[^]]*\]|%\d+)(?:\.[lh])?"
 _PLAIN = r"(?!neg\(|-[vs%])[^,|]+"  # the 32-bit encodings have no modifiers
 _SHORT_COMPARE = re.compile(rf"(v_cmp_\w+?)(?:_e32)? vcc(?:_lo)?, ({_PLAIN}, {_VGPR})")
@@ -27,8 +25,23 @@ def split_note(line: str) -> tuple[str, str]:
     return code.strip(), note.strip()
 
 
+def noted(code: str, note: str) -> str:
+    if not note:
+        return code
+    return f"{code:<{_NOTE_COLUMN}} // {note}" if code else f"// {note}"
+
+
 def instructions(text: str) -> list[str]:
     return [code for code, _ in map(split_note, text.splitlines()) if code]
+
+
+def renamed(text: str, symbols: Mapping[str, str]) -> list[str]:
+    """The lines of a fragment, with other text for its symbols. `v[a+0]` loses its zero; comments stay in line."""
+
+    def rename(place: re.Match[str]) -> str:
+        return symbols[place[1]] + (place[2] or "") if place[1] in symbols else place[0]
+
+    return [noted(_SYMBOL.sub(rename, code), note) for code, note in map(split_note, text.splitlines())]
 
 
 def with_implicit_vcc(instruction: str) -> str:
@@ -43,11 +56,3 @@ def indented(lines: Iterable[str], by: str = "    ") -> list[str]:
 
 def as_file(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
-
-
-def by_code(targets: Iterable[Target], code_for: Callable[[Target], Code]) -> dict[Code, list[Target]]:
-    """Each distinct piece of code, with the chips that get it."""
-    groups: dict[Code, list[Target]] = {}
-    for target in targets:
-        groups.setdefault(code_for(target), []).append(target)
-    return groups

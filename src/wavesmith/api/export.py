@@ -1,0 +1,218 @@
+"""`ws.export`: the compiler's code in the forms that other projects take. Equal requests give equal text."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from wavesmith.amdgpu.placement import Placement, checked_width
+from wavesmith.emit.hip import hip_header
+from wavesmith.emit.macro import checked_budget, macro_file
+from wavesmith.emit.miopen import neuron_include
+from wavesmith.emit.tensile_mac import mac
+from wavesmith.emit.tensilelite import catalog
+from wavesmith.emit.tensilelite.activation import Activations
+from wavesmith.emit.tensilelite.epilogue import Epilogue
+from wavesmith.emit.tensilelite.headers import Unit, headers
+from wavesmith.emit.tensilelite.packs import Packer
+from wavesmith.errors import Error, excerpt
+from wavesmith.formats import F32, I8
+from wavesmith.language.precision import find_precision
+from wavesmith.language.program import ROUNDINGS, SATURATIONS, Expression, Program, choose, make_program, split_names
+from wavesmith.targets import TARGETS, Target, find_target
+
+__all__ = ["ActivationModule", "PackData", "emit", "epilogue", "mac", "miopen", "tensilelite"]
+
+Targets = str | Iterable[str]
+
+
+def emit(
+    kind: str,
+    expression: Expression,
+    targets: Targets,
+    name: str = "epilogue",
+    *,
+    out: object = None,
+    scalars: str | Iterable[str] = (),
+    formats: Mapping[str, object] | None = None,
+    compute: object = "f32",
+    width: int = 8,
+    precision: str | float = "standard",
+    rounding: str = "nearest",
+    saturate: str = "both",
+    wave: int | None = None,
+    vgprs: object = None,
+    sgprs: object = None,
+    keep: str | Iterable[str] = (),
+    packed: bool = True,
+) -> str:
+    """An expression as an assembler "macro", a "hip" device function or a "triton" function.
+
+    The first two serve several chips at once. The options are those of `compile`; the last four shape only a macro.
+    """
+    kind, width = choose("form", kind, ("macro", "hip", "triton")), checked_width(width)
+    placement = Placement(width, vgprs=vgprs, sgprs=sgprs, keep=split_names(keep), packed=bool(packed))
+    if kind != "macro" and placement != Placement(width):
+        raise Error(f"in a {kind} function the compiler places the registers; drop vgprs, sgprs, keep and packed")
+    chips = _chips(targets, wave, amd_only=kind != "triton")
+    scalars = split_names(scalars)
+
+    @cache
+    def program_for(target: Target) -> Program:
+        program = make_program(
+            expression,
+            target,
+            out=out,
+            scalars=scalars,
+            formats=formats,
+            compute=compute,
+            precision=precision,
+            rounding=rounding,
+            saturate=saturate,
+        )
+        return _fit(program, target, width)
+
+    if kind == "macro":
+        return macro_file(program_for, chips, name, placement)
+    if kind == "hip":
+        return hip_header(program_for, chips, name, width, wave)
+    if len(chips) > 1:
+        raise Error(f"a Triton function serves one chip, not {len(chips)}; emit one for each")
+    from wavesmith.emit.triton import triton_function
+
+    return triton_function(program_for(chips[0]), chips[0], name)
+
+
+def miopen(targets: Targets = "all", *, precision: str | float = "fast") -> str:
+    """The text of MIOpen's `neuron.inc`. The assembler picks the code for its chip."""
+    return neuron_include(_chips(targets), find_precision(precision, F32), _fit)
+
+
+def tensilelite(
+    targets: Targets = "all",
+    *,
+    compute: object = None,
+    activation: str | None = None,
+    gradient: bool = False,
+    no_guard: bool = False,
+    numbering: str = "current",
+    precision: str | float = "fast",
+    problem: str | os.PathLike[str] | None = None,
+) -> dict[str, str]:
+    """TensileLite's enum and function headers: each file's name and text.
+
+    compute: ActivationComputeDataType; f32 by default.
+    activation: one name, "hipblaslt_all", or "all", the default.
+    numbering: "current", or "old" for releases without drelu, swish and clamp.
+    problem: a benchmark config, logic file or custom kernel, which gives each choice that is not made here.
+    """
+    numbering, chips = catalog.find_numbering(numbering), _chips(targets)
+    kind = None if compute is None else catalog.find_data_type(compute)
+    name = None if activation is None else catalog.find_name(activation)
+    if problem is None:
+        units = [Unit(kind or catalog.find_data_type(F32), name or "all", bool(gradient), bool(no_guard))]
+    elif isinstance(problem, str | os.PathLike):
+        from wavesmith.emit.tensilelite.problem import read_units
+
+        overrides = {"kind": kind, "activation": name, "gradient": gradient, "no_guard": no_guard}
+        units = read_units(Path(problem), overrides, numbering)
+    else:
+        raise Error(f"problem is the path of a YAML file or a custom kernel, not {excerpt(problem)}")
+    return headers(units, chips, numbering, find_precision(precision, F32), _fit)
+
+
+def epilogue(
+    target: str,
+    *,
+    compute: object = "f32",
+    activation: str = "all",
+    widths: int | Iterable[int] = 4,
+    call: bool = False,
+    gradient: bool = False,
+    out: object = None,
+    rounding: str = "nearest",
+    saturate: str = "both",
+    prefix: str = "ValuC+",
+    offset: int = 0,
+    numbering: str = "current",
+    precision: str | float = "fast",
+    wave: int | None = None,
+) -> str:
+    """TensileLite's assembly epilogue, as macros for each vector width, with the temporaries that each needs.
+
+    call: a routine for each activation and a dispatch, instead of inline blocks.
+    out: add a pack to this format. With i8, abs and relu saturate their own results.
+    prefix, offset: a macro's argument N stands for the register named by the prefix and N - offset.
+    """
+    (chip,) = _chips([target], wave, several=False)
+    kind, name = catalog.find_data_type(compute), catalog.find_name(activation)
+    numbering, saturate = catalog.find_numbering(numbering), choose("saturate", saturate, SATURATIONS)
+    stochastic = choose("rounding", rounding, ROUNDINGS) == "stochastic"
+    if out is None and (stochastic or saturate != "both"):
+        raise Error("rounding and saturate shape a pack; name its format with `out`")
+    if not isinstance(offset, int) or not 0 <= offset < 256:
+        raise Error(f"offset is a register's number from 0 to 255, not {excerpt(offset)}")
+    packer = None if out is None else Packer(chip, out, stochastic, precision, kind.fmt)
+    module = ActivationModule(target, wave=wave, precision=precision, numbering=numbering)
+    module.setSaturationForInt8(packer is not None and packer.fmt is I8)
+    counts = sorted(set(map(checked_width, widths if isinstance(widths, list | tuple | set | range) else [widths])))
+    members = catalog.nonempty_members(name, kind, bool(gradient), numbering)
+    return Epilogue(chip, module, kind, name, members, numbering, counts, call, packer, saturate, prefix, offset).text()
+
+
+class ActivationModule(Activations):
+    """Stands in for TensileLite's class of this name. Where that returns a Module, this returns text.
+
+    vgprs, sgprs: the most temporaries that an activation may take.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        *,
+        wave: int | None = None,
+        precision: str | float = "fast",
+        numbering: str = "current",
+        vgprs: int = 32,
+        sgprs: int = 4,
+    ) -> None:
+        (chip,) = _chips([target], wave, several=False)
+        budgets = {"v": checked_budget("v", vgprs), "s": checked_budget("s", sgprs)}
+        super().__init__(chip, find_precision(precision, F32), numbering, budgets, _fit)
+
+
+def PackData(
+    target: str, out: object, *, stochastic: bool = False, wave: int | None = None, precision: str | float = "fast"
+) -> Callable[..., str]:
+    """A function that takes the arguments of TensileLite's PackData component for this DestDataType, and gives text."""
+    (chip,) = _chips([target], wave, several=False)
+    return Packer(chip, out, bool(stochastic), precision).call()
+
+
+def _chips(given: Targets, wave: int | None = None, *, amd_only: bool = True, several: bool = True) -> list[Target]:
+    """In the order of the table, so that the order of a request changes nothing."""
+    items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    names = [
+        name for item in items for name in (item.replace(";", ",").split(",") if isinstance(item, str) else [item])
+    ]
+    found: set[str] = set()
+    for name in names:
+        if several and str(name).strip().lower() == "all":
+            found |= {target.name for target in TARGETS.values() if target.is_amd}
+        elif str(name).strip():
+            found.add(find_target(name).name)
+    if not found or (len(found) > 1 and not several):
+        raise Error(f"name {'at least ' * several}one target, such as gfx942")
+    chips = [find_target(name, wave) for name in TARGETS if name in found]
+    for chip in chips:
+        if amd_only and not chip.is_amd:
+            raise Error(f"this form holds AMD assembly, and {chip} is an NVIDIA chip; name one such as gfx942")
+    return chips
+
+
+def _fit(program: Program, target: Target, width: int) -> Program:
+    if not program.precision.tolerance:
+        return program
+    from wavesmith.api.fitting import fit_program
+
+    return fit_program(program, target, width)

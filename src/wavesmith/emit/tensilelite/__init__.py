@@ -1,0 +1,1 @@
+"""TensileLite's activation headers, assembly epilogue and packs, under its own names."""

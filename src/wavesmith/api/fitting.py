@@ -77,7 +77,7 @@ def _whole_fits(curve: Curve, target: Target, width: int) -> Iterator[Node]:
     yield from find_fits(curve, target, width, to_beat)[:_SHORTLIST]
     for inner in inner_variables(curve.value, x)[:1]:
         outer = Curve(substituted(curve.value, {inner: x}), x, _span_of(curve, inner), curve.tolerance)
-        yield from (substituted(fit, {x: inner}) for fit in find_fits(outer, target, width, to_beat)[:2])
+        yield from (substituted(fit, {x: inner}) for fit in find_fits(outer, target, width, to_beat)[:4])
 
 
 def _inner_fits(curve: Curve, target: Target, width: int) -> Iterator[Node]:
@@ -100,14 +100,14 @@ def _span_of(curve: Curve, value: Node) -> Span:
 
 
 def _span(curve: Curve) -> Span:
-    """What a fit can give, so that a pack may skip a clamp. Only a choice can oblige it to pass on a NaN."""
+    """What a fit can give, so that a pack may skip a clamp."""
     y = curve.table[1]
     left, right = curve.asymptotes
     ends = np.array([y.min(), y.max()])
     low, high = (ends + 2 * curve.room(ends) * [-1, 1]).tolist()
     trends = (-left.slope, right.slope)
-    chooses = any(value.op is Op.SELECT for value in walk([curve.value]))
-    return Span(-np.inf if min(trends) < 0 else low, np.inf if max(trends) > 0 else high, chooses and curve.span.nan)
+    nan = _span_of(curve, curve.value).nan
+    return Span(-np.inf if min(trends) < 0 else low, np.inf if max(trends) > 0 else high, nan)
 
 
 def _program(curve: Curve, value: Node) -> Program:

@@ -48,20 +48,20 @@ class Corridor:
 
         self.active = np.arange(len(x)) % _THINNING == 0  # the samples that the linear program sees
 
+    def may_suffice(self, terms: int, share: float) -> bool:
+        """A quick test that leaves out the tails. If it fails, so does `solve`, for these terms or fewer."""
+        walls = self._walls(share)
+        near = self.active & (np.abs(self.z) <= 1.5 * self.unit)
+        return bool(walls) and _deepest(*_rows(*self._columns(terms), walls, near)) is not None
+
     def solve(self, terms: int, share: float) -> Coefficients | None:
         """Those that stay furthest inside `share` of the tolerance, or None if none stay inside.
 
         It starts on a few samples, and adds those where the error peaks above that until there are none.
         """
-        link, divisor_terms = self.form.link, self.form.divisor_terms
-        floor, ceiling = self.wanted - share * self.room, self.wanted + share * self.room
-        if not self.reachable or (floor > link.high + 1e-9).any() or (ceiling < link.low - 1e-9).any():
-            return None
-        powers = np.vander(self.z / self.unit, max(terms, divisor_terms + 1), increasing=True)
-        top, bottom = powers[:, :terms] * self.lead[:, None], powers[:, 1 : divisor_terms + 1]
-        walls = [self._wall(1, floor, floor > link.low), self._wall(-1, ceiling, ceiling < link.high)]
-        for _ in range(_EXCHANGES):
-            found = _deepest(*self._rows(top, bottom, walls))
+        walls, (top, bottom) = self._walls(share), self._columns(terms)
+        for _ in range(_EXCHANGES if walls else 0):
+            found = _deepest(*_rows(top, bottom, walls, self.active))
             if found is None:
                 return None
             divisor = 1 + bottom @ found[terms:]
@@ -70,11 +70,24 @@ class Corridor:
             miss = np.pad(np.where(divisor > 0, np.maximum(*misses), 1e9 - divisor), 1)
             peaks = (miss[1:-1] > 1e-3) & (miss[1:-1] >= miss[2:]) & (miss[1:-1] > miss[:-2])
             if not peaks.any():
-                exponents = np.concatenate([np.arange(terms), np.arange(1, divisor_terms + 1)])
+                exponents = np.concatenate([np.arange(terms), np.arange(1, self.form.divisor_terms + 1)])
                 numbers = (found / self.unit**exponents).tolist()
                 return Coefficients(tuple(numbers[:terms]), tuple(numbers[terms:]))
             self.active |= peaks
         return None
+
+    def _columns(self, terms: int) -> tuple[Array, Array]:
+        """What each coefficient multiplies, above and below the line."""
+        powers = np.vander(self.z / self.unit, max(terms, self.form.divisor_terms + 1), increasing=True)
+        return powers[:, :terms] * self.lead[:, None], powers[:, 1 : self.form.divisor_terms + 1]
+
+    def _walls(self, share: float) -> list[_Wall]:
+        """There are none if the curve goes where the link cannot follow."""
+        link = self.form.link
+        floor, ceiling = self.wanted - share * self.room, self.wanted + share * self.room
+        if not self.reachable or (floor > link.high + 1e-9).any() or (ceiling < link.low - 1e-9).any():
+            return []
+        return [self._wall(1, floor, floor > link.low), self._wall(-1, ceiling, ceiling < link.high)]
 
     def _wall(self, side: int, value: Array, binds: Array) -> _Wall:
         link = self.form.link
@@ -85,19 +98,20 @@ class Corridor:
         )
         return _Wall(side, limit, np.maximum(np.abs(inside - limit), self.room / 4), binds)
 
-    def _rows(self, top: Array, bottom: Array, walls: list[_Wall]) -> tuple[Array, Array, Array]:
-        """Each wall, times the divisor, is linear in the coefficients."""
-        columns, least, depths = [], [], []
-        for side, limit, depth, binds in walls:
-            at = binds & self.active
-            columns.append(side * np.hstack([top[at], -limit[at, None] * bottom[at]]))
-            least.append(side * limit[at])
-            depths.append(depth[at])
-        if bottom.size:
-            columns.append(np.hstack([0 * top[self.active], bottom[self.active]]))
-            least.append(np.full(self.active.sum(), _LEAST_DIVISOR - 1))
-            depths.append(np.full(self.active.sum(), _LEAST_DIVISOR / 2))
-        return np.vstack(columns), np.concatenate(least), np.concatenate(depths)
+
+def _rows(top: Array, bottom: Array, walls: list[_Wall], active: Array) -> tuple[Array, Array, Array]:
+    """Each wall, times the divisor, is linear in the coefficients."""
+    columns, least, depths = [], [], []
+    for side, limit, depth, binds in walls:
+        at = binds & active
+        columns.append(side * np.hstack([top[at], -limit[at, None] * bottom[at]]))
+        least.append(side * limit[at])
+        depths.append(depth[at])
+    if bottom.size:
+        columns.append(np.hstack([0 * top[active], bottom[active]]))
+        least.append(np.full(active.sum(), _LEAST_DIVISOR - 1))
+        depths.append(np.full(active.sum(), _LEAST_DIVISOR / 2))
+    return np.vstack(columns), np.concatenate(least), np.concatenate(depths)
 
 
 def _deepest(columns: Array, least: Array, depth: Array) -> Array | None:

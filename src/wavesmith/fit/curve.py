@@ -88,10 +88,15 @@ class Curve:
         offset = near - slope * np.clip(end, -(2.0**32), 2.0**32)
         return Line(self.tidy(slope) or slope, self.tidy(float(offset)) if np.isfinite(offset) else 0)
 
+    @cached_property
+    def _distances(self) -> list[Array]:
+        x, y = self.table
+        return [np.abs(y - line(x)) / self.room(y) for line in self.asymptotes]
+
     def window(self, tolerances: float) -> tuple[float, float]:
         """Outside it, the curve is within that many tolerances of its asymptotes."""
-        x, y = self.table
-        left, right = (np.abs(y - line(x)) > tolerances * self.room(y) for line in self.asymptotes)
+        x = self.table[0]
+        left, right = (distance > tolerances for distance in self._distances)
         low = x[max(left.argmax() - 1, 0)] if left.any() else -1.0
         high = x[min(len(x) - right[::-1].argmax(), len(x) - 1)] if right.any() else 1.0
         return (float(low), float(high)) if low < high else (float(high) - 1, float(low) + 1)

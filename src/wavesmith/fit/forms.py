@@ -41,6 +41,9 @@ def _clamp(g: Node) -> Node:
 PLAIN = Link(lambda g: g, lambda s: s, -math.inf, math.inf)
 CLAMP = Link(_clamp, lambda s: s)  # a free modifier on the last step of G
 SQUARE = Link(lambda g: _clamp(g) * _clamp(g), np.sqrt)  # leaves 0 smoothly, for a long tail on that side
+SMOOTHSTEP = Link(
+    lambda g: _clamp(g) * _clamp(g) * (_clamp(g) * -2 + 3), lambda s: 0.5 - np.sin(np.arcsin(1 - 2 * s) / 3)
+)
 LOGISTIC = Link(lambda g: logistic_of(-g), lambda s: np.clip(np.log2(s / (1 - s)), -128, 128))
 TANH = Link(
     lambda g: node(Op.TANH, g), lambda s: np.clip(np.arctanh(s), -TANH_SATURATES, TANH_SATURATES), -1, 1, TANH_ERROR
@@ -78,7 +81,7 @@ def forms(curve: Curve, has_tanh: bool) -> Iterator[Form]:
     """Those that suit the curve's asymptotes and symmetry, the likeliest first."""
     gate = _Gate.of(curve)
     centre = gate.centre
-    for link in (CLAMP, *[TANH] * has_tanh, SQUARE, LOGISTIC):
+    for link in (CLAMP, *[TANH] * has_tanh, SQUARE, SMOOTHSTEP, LOGISTIC):
         frame = partial(gate.frame, link)
         if gate.is_bump:
             yield from (Form(frame, link, partial(even, centre)) for even in (_by_square, _by_size))

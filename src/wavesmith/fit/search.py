@@ -26,6 +26,7 @@ from wavesmith.targets import Feature, Target
 SOLVED, MODELLED, EMULATED = 0.95, 0.975, 0.985
 MOST_TERMS = 14
 _DOUBT = 1.15  # an estimate this far above the best may still turn out cheapest
+_CHANCES = 3  # rounding may call for a term or two more than exact arithmetic does
 _FREE_CONSTANTS = (0.5, 1, 2, 4)
 
 
@@ -69,25 +70,37 @@ class _Search:
         self.formats = [F16, F32] if halves_pay or curve.variable.fmt is F16 else [F32]
 
     def consider(self, form: Form) -> None:
-        def too_dear(terms: int) -> bool:
-            stand_ins = [1 / (3 + index) for index in range(terms + form.divisor_terms)]
-            graphs = (self._build(form, stand_ins[:terms], stand_ins[terms:], fmt) for fmt in self.formats)
-            return min(map(self._estimate, graphs)) > self.limit
-
-        counts = range(1, MOST_TERMS + 1)
-        counts = counts[: bisect_left(counts, True, key=too_dear)]
-        if not counts or not (corridor := Corridor(self.curve, form)).solve(counts[-1], SOLVED):
+        counts = self._affordable(form)
+        if not counts or not (corridor := Corridor(self.curve, form)).may_suffice(counts[-1], SOLVED):
             return
-        fewest = bisect_left(counts[:-1], True, key=lambda terms: bool(corridor.solve(terms, SOLVED)))
-        pending = list(self.formats)
-        for terms in counts[fewest : fewest + 3]:  # rounding may call for a term or two more
-            best = _least_error(corridor, terms) if pending else None
+        fewest = bisect_left(counts[:-1], True, key=lambda terms: corridor.may_suffice(terms, SOLVED))
+        pending, chances = list(self.formats), _CHANCES
+        for terms in counts[fewest:]:  # one by one: the highest power decides the tails, so more terms can be worse
+            best = _least_error(corridor, terms)
+            if best is None:
+                continue
             for fmt in list(pending):
-                fit = next(filter(self._holds, self._variants(corridor, best, fmt)), None) if best else None
+                fit = next(filter(self._holds, self._variants(corridor, best, fmt)), None)
                 if fit is not None:
                     self.found[fit] = self._estimate(fit)
                     self.limit = min(self.limit, self.found[fit] * _DOUBT)
                     pending.remove(fmt)
+            chances -= 1
+            if not (pending and chances):
+                return
+
+    def _affordable(self, form: Form) -> range:
+        """The numbers of terms that cost no more than the limit."""
+
+        def cost(terms: int) -> float:
+            stand_ins = [1 / (3 + index) for index in range(terms + form.divisor_terms)]
+            graphs = (self._build(form, stand_ins[:terms], stand_ins[terms:], fmt) for fmt in self.formats)
+            return min(map(self._estimate, graphs))
+
+        if cost(1) > self.limit:
+            return range(0)
+        counts = range(1, MOST_TERMS + 1)
+        return counts[: bisect_left(counts, True, 1, key=lambda terms: cost(terms) > self.limit)]
 
     def _variants(self, corridor: Corridor, best: Coefficients, fmt: Format) -> Iterator[Node]:
         tidied = [_tidied(term) for term in best.top]
@@ -112,7 +125,7 @@ class _Search:
 
 def _least_error(corridor: Corridor, terms: int) -> Coefficients | None:
     failed, met, best = 0.0, SOLVED, corridor.solve(terms, SOLVED)
-    for _ in range(3):
+    for _ in range(3 if best else 0):
         share = (failed + met) / 2 if failed else met * 0.6
         if better := corridor.solve(terms, share):
             met, best = share, better

@@ -149,6 +149,11 @@ def widen(codes: Array, fmt: Format, xp: ModuleType) -> Array:
     return _values(fmt, xp).take(codes)
 
 
+@cache
+def _largest_code(fmt: Format) -> int:
+    return fmt.encode(fmt.max)
+
+
 def narrow(x: Array, fmt: Format, *, saturate: bool = False, random: Array | None = None) -> Array:
     """The uint32 codes of float32 values in a format of up to 16 bits.
 
@@ -168,7 +173,7 @@ def narrow(x: Array, fmt: Format, *, saturate: bool = False, random: Array | Non
         else:
             small = (size * np.float32(2.0**dropped / step)).astype(np.uint32) + bump >> dropped
         code = np.where(size < fmt.smallest_normal, small, code)
-    largest, sign = fmt.encode(fmt.max), bits(x) >> 31 << fmt.bits - 1
+    largest, sign = _largest_code(fmt), bits(x) >> 31 << fmt.bits - 1
     has_nan = fmt.bits >= 8
     code = np.minimum(code, largest if saturate or not has_nan else largest + 1)
     is_nan = np.isnan(size)

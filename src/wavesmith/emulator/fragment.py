@@ -1,6 +1,6 @@
 """Run a Fragment on arrays of values: lay them out in its registers, run LLVM's listing, and collect the outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -48,11 +48,19 @@ def read_port_bits(machine: Machine, port: Port, width: int) -> Array:
 
 
 def run_fragment(
-    fragment: Fragment, values: Mapping[str, np.ndarray], seed: int = 0, push: Push = 0
+    fragment: Fragment,
+    values: Mapping[str, np.ndarray],
+    seed: int = 0,
+    push: Push = 0,
+    execute: Callable[[Machine], None] | None = None,
 ) -> tuple[np.ndarray, ...]:
-    """`values` has a flat array for each input, and a 0-d one for each scalar. With no input there is one element."""
+    """`values` has a flat array for each input, and a 0-d one for each scalar. With no input there is one element.
+
+    `execute` takes the place of the interpreter, for running the same registers on a real chip.
+    """
     fragment = fragment.numbered()
-    program, width, wave = load(fragment.asm, fragment.target), fragment.width, fragment.target.wave
+    execute = execute or load(fragment.asm, fragment.target).run
+    width, wave = fragment.width, fragment.target.wave
     length = len(values[fragment.inputs[0].name]) if fragment.inputs else 1
     results = tuple(np.empty(length, port.fmt.unsigned) for port in fragment.outputs)
     for start in range(0, length, CHUNK_LANES * width):
@@ -68,7 +76,7 @@ def run_fragment(
             machine.write(fragment.seed, seed % 2**32)
         if fragment.index is not None:
             machine.write(fragment.index, (start + np.arange(lanes) * width).astype(np.uint32))
-        program.run(machine)
+        execute(machine)
         for port, result in zip(fragment.outputs, results, strict=True):
             result[start : start + count] = read_port_bits(machine, port, width).reshape(-1)[:count]
     return tuple(result.view(port.fmt.dtype) for port, result in zip(fragment.outputs, results, strict=True))

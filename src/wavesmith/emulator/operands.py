@@ -102,7 +102,7 @@ def to_bits(value: Array, kind: Kind) -> Array:
     """Round or wrap a result to its kind."""
     if kind.bits != 16:
         return value.astype(kind.dtype, copy=False).view(np.uint32 if kind.bits == 32 else np.uint64)
-    if kind.fmt:
+    if kind.fmt:  # not by astype: NumPy's takes 200 ns for a value out of f16's range, and CuPy's rounds twice
         return floats.narrow(floats.odd_f32(value), kind.fmt)
     return value.astype(np.uint32, copy=False) & 0xFFFF
 
@@ -214,6 +214,9 @@ class Decoder:
             return self.mask(operand)
         if kind is WORDS:
             return self.words(operand)
+        if raw is None and is_vector(operand) and kind.bits == 32 and not (operand.abs or operand.neg):
+            number, dtype = self.place(operand), np.dtype(kind.dtype)
+            return lambda machine: machine.v[number].view(dtype)
         read = raw or self.raw(operand, kind)
         if kind.bits == 16:
             read = chain(read, (lambda w: w >> 16) if high or operand.half == "h" else (lambda w: w & 0xFFFF))
@@ -259,6 +262,8 @@ class Decoder:
         vector = is_vector(operand)
         if kind.bits == 64:
             return lambda machine, wide: write_words(machine, halves(wide))
+        if vector and kind.bits in (16, 32):
+            return lambda machine, words: machine.set_vector(number, words)
         return write_mask if kind is MASK else write_words if kind is WORDS else write_word
 
     def store_field(self, operand: Operand, shift: int, bits: int) -> Writer:

@@ -128,8 +128,8 @@ def _write_exec(write: Writer, machine: Machine, result: Array) -> None:
 
 def _source(d: Decoder, op: Op, n: int, operand: Operand, selects: Sequence[int]) -> Reader:
     kind = op.sources[n]
-    if kind.bits == 0:
-        return d.value(operand, kind)
+    if kind.bits == 0 or not (op.reads or d.instruction.suffix == "sdwa"):
+        return d.value(operand, kind, high=kind.bits == 16 and bool(selects[n]))
     raw = d.raw(operand, kind)
     if select := d.modifier(f"src{n}_sel"):
         shift, bits = _SELECTS[select]
@@ -148,7 +148,6 @@ def _source(d: Decoder, op: Op, n: int, operand: Operand, selects: Sequence[int]
 def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
     """Read the sources, compute, and turn the first result into bits."""
     kind = op.results[0]
-    readers = [_flushing(read, source, op.flushes) for read, source in zip(readers, op.sources, strict=True)]
     if op.saturates and kind.bits < 64 and d.flag("clamp"):
         readers = [chain(read, _widened) for read in readers]
         finish: Finisher = partial(_saturate, kind)
@@ -159,9 +158,12 @@ def evaluator(d: Decoder, op: Op, readers: Sequence[Reader]) -> Reader:
     if op.sources[0].fmt and _TO_INTEGER.fullmatch(d.opcode):
         d.ignore("clamp")  # here it only says whether an exception is signalled
     compute, modal = op.compute, op.modal
+    flushing = [_flushing(read, source, op.flushes) for read, source in zip(readers, op.sources, strict=True)]
+    usual = flushing if op.flushes else readers
 
     def evaluate(machine: Machine) -> Array:
-        values = [read(machine) for read in readers]
+        mode = machine.mode
+        values = [read(machine) for read in (usual if mode.f32_denormals and mode.f16_denormals else flushing)]
         result = compute(machine, *values) if modal else compute(*values)
         return (finish(machine, result[0]), result[1]) if type(result) is tuple else finish(machine, result)
 
@@ -220,7 +222,10 @@ def _finisher(d: Decoder, kind: Kind, always_flushes: bool = False) -> Finisher:
         codes = to_bits(floats.saturate(x, F16) if machine.f16_saturates else x, kind)
         return floats.flush_f16_codes(codes) if flushes else codes
 
-    return finish
+    def finish_plain(machine: Machine, x: Array) -> Array:
+        return x.view(np.uint32) if machine.mode.f32_denormals and x.dtype == np.float32 else finish(machine, x)
+
+    return finish_plain if fmt is F32 and factor == 1 and not (clamps or always_flushes) else finish
 
 
 def _destination(d: Decoder, op: Op, operand: Operand, selects: Sequence[int]) -> Writer:

@@ -13,7 +13,6 @@ from wavesmith.targets import Target
 ENTRY = "wavesmith"
 THREADS = 256
 ACCESS_BYTES = 16
-GROUPS = 2  # accesses that a thread has in flight for each input
 _PTX_VERSION = "8.1"  # the first with fp8 conversions on sm_89
 
 
@@ -77,7 +76,7 @@ class _Writer:
         self.outputs = {f"out{number}": output.fmt for number, output in enumerate(program.outputs)}
         self.arrays = {name: value.fmt for name, value in self.inputs.items()} | self.outputs
         self.width = 8 * ACCESS_BYTES // max(fmt.bits for fmt in self.arrays.values())
-        self.tile = THREADS * GROUPS * self.width
+        self.tile = THREADS * self.width
         self.needs_index = INDEX in walk(result.value for result in results)
         scalars = {value: (f"scalar{n}", max(value.fmt.bits, 16)) for n, value in enumerate(program.scalars)}
         self.body = Body(results, scalars | {SEED: ("seed", 32)})
@@ -89,7 +88,7 @@ class _Writer:
             f"mad.wide.u32 limit, block, {self.tile}, {self.tile};",
             "setp.gt.u64 ragged, limit, count;",
             "@ragged bra rest;",
-            comment(f"a whole tile: {GROUPS} groups of {self.width} elements in each thread"),
+            comment(f"a whole tile: {self.width} elements in each thread"),
             f"mad.wide.u32 element, thread, {self.width}, element;",
             *self._whole_tile(),
             "ret;",
@@ -120,16 +119,12 @@ class _Writer:
         return [f"mad.lo.u64 {name}_at, element, {fmt.bits // 8}, {name};" for name, fmt in self.arrays.items()]
 
     def _whole_tile(self) -> list[str]:
-        loads, work = self._addresses(), []
-        for group in range(GROUPS):
-            first = group * THREADS * self.width
-            words = {name: _words(f"{name}_{group}_", fmt, self.width, loads) for name, fmt in self.arrays.items()}
-            places = {name: f"[{name}_at+{first * fmt.bits // 8}]" for name, fmt in self.arrays.items()}
-            shapes = {name: _vector(words[name], word_bits(fmt, self.width)) for name, fmt in self.arrays.items()}
-            loads += [f"ld.global{shapes[name][0]} {shapes[name][1]}, {places[name]};" for name in self.inputs]
-            work += self._group(f"index_{group}_", first, self.width, words)
-            work += [f"st.global{shapes[name][0]} {places[name]}, {shapes[name][1]};" for name in self.outputs]
-        return loads + work
+        lines = self._addresses()
+        words = {name: _words(f"{name}_", fmt, self.width, lines) for name, fmt in self.arrays.items()}
+        shapes = {name: _vector(words[name], word_bits(fmt, self.width)) for name, fmt in self.arrays.items()}
+        lines += [f"ld.global{shapes[name][0]} {shapes[name][1]}, [{name}_at];" for name in self.inputs]
+        lines += self._group("index_", self.width, words)
+        return lines + [f"st.global{shapes[name][0]} [{name}_at], {shapes[name][1]};" for name in self.outputs]
 
     def _one_element(self) -> list[str]:
         """The body works on pairs, so element 1 is zero or a copy, and is dropped."""
@@ -137,15 +132,15 @@ class _Writer:
         words = {name: _words(f"{name}_last", fmt, 2, lines) for name, fmt in self.arrays.items()}
         for name, value in self.inputs.items():
             lines += [f"ld.global.b{value.fmt.bits} {word}, [{name}_at];" for word in words[name]]
-        lines += self._group("index_last", 0, 2, words)
+        lines += self._group("index_last", 2, words)
         return lines + [f"st.global.b{fmt.bits} [{name}_at], {words[name][0]};" for name, fmt in self.outputs.items()]
 
-    def _group(self, index: str, first: int, width: int, words: dict[str, list[str]]) -> list[str]:
+    def _group(self, index: str, width: int, words: dict[str, list[str]]) -> list[str]:
         lines: list[str] = []
         inputs: dict[Node, list[str]] = {value: words[name] for name, value in self.inputs.items()}
         if self.needs_index:
             inputs[INDEX] = _words(index, INDEX.fmt, width, lines)
-            for offset, register in enumerate(inputs[INDEX], first):
+            for offset, register in enumerate(inputs[INDEX]):
                 lines += [f"cvt.u32.u64 {register}, element;", f"add.s32 {register}, {register}, {offset};"]
         return lines + self.body.group(width, inputs, [words[name] for name in self.outputs])
 

@@ -211,10 +211,17 @@ def _corner(tile: tl.tensor, down: tl.tensor, across: tl.tensor, rows: tl.conste
 
 @triton.jit
 def _product(
-    a: tl.tensor, w: tl.tensor, strides: tl.tuple, corner: tl.tuple, work: "Work", code: tl.constexpr, how: tl.constexpr
+    total: tl.tensor,
+    a: tl.tensor,
+    w: tl.tensor,
+    strides: tl.tuple,
+    corner: tl.tuple,
+    work: "Work",
+    code: tl.constexpr,
+    how: tl.constexpr,
 ) -> tl.tensor:
     """One tile of a @ w.T. Gated, its left half is the gate and its right half the up."""
-    width: tl.constexpr = code.columns * (2 if how.gated or how.halves else 1)
+    width: tl.constexpr = total.shape[1]
     if not how.descriptors:
         a_rows, a_step, w_half, w_row, w_step = strides
         row = corner[0].to(code.index) + tl.arange(0, code.rows)[:, None]
@@ -222,7 +229,6 @@ def _product(
         column = corner[1] + (lane % code.columns if how.gated else lane)
         a += _row_offsets(row, work.sizes, a_rows)
         w += column * w_row + (lane // code.columns * w_half if how.gated else 0)
-    total = tl.zeros((code.rows, width), how.accumulator)
     for start in range(0, how.depth, how.step):
         if not how.descriptors:
             k = (start + tl.arange(0, how.step)).to(code.index)
@@ -251,10 +257,13 @@ def linear(
     """Persistent: a program takes tile after tile. `first` and `second` are descriptors of outputs, or None."""
     columns: tl.constexpr = code.columns * (2 if how.halves else 1)
     down, across = tl.cdiv(work.rows, code.rows), tl.cdiv(work.columns, columns)
+    # ptxas takes two instructions to write each zero that it can see, and one for a zero that it cannot.
+    zero = (tl.num_programs(1) - 1).to(how.accumulator) if how.descriptors else 0
+    zeros = tl.full((code.rows, columns * (2 if how.gated else 1)), zero, how.accumulator)
     # The epilogue counts tiles for itself, so that the next tile's loads can start before it.
     finished = tl.program_id(0) - tl.num_programs(0)
     for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=how.descriptors):
-        total = _product(a, w, strides, _corner(tile, down, across, code.rows, columns), work, code, how)
+        total = _product(zeros, a, w, strides, _corner(tile, down, across, code.rows, columns), work, code, how)
         finished += tl.num_programs(0)
         row, column = _corner(finished, down, across, code.rows, columns)
         row, column = row.to(code.index), column.to(code.index)

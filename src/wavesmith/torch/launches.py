@@ -28,9 +28,9 @@ _ALIGNMENT = 16  # bytes
 
 
 @lru_cache(maxsize=512)
-def jit_function(program: Program, target: Target, packs: bool) -> Any:
+def jit_function(program: Program, target: Target, width: int, after_matrix: bool) -> Any:
     """Triton reads a function's source back, so the source is put where `inspect` looks."""
-    source = triton_function(fit_program(program, target, NARROWEST), target, packs=packs)
+    source = triton_function(fit_program(program, target, width), target, "epilogue", width, after_matrix)
     module = f"wavesmith_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
     linecache.cache[module] = (len(source), None, source.splitlines(keepends=True), module)
     namespace: dict[str, Any] = {"__name__": module}
@@ -72,7 +72,10 @@ class Launch:
 
     def _code(self, call: Call, rows: int, columns: int, group: int) -> kernels.Code:
         stages = call.stages
-        functions = [stage and jit_function(stage, call.target, stage is not stages.scale) for stage in stages]
+        multiplies = bool(call.definition.products)
+        width = 2 * NARROWEST if multiplies else NARROWEST  # on AMD each block waits for the matrix unit anew
+        widths = (width, 1, width)  # a tile may have one scale only
+        functions = [s and jit_function(s, call.target, n, multiplies) for s, n in zip(stages, widths, strict=True)]
         random = stages.epilogue.stochastic, bool(stages.code and stages.code.stochastic)
         return kernels.Code(*functions, group, call.out[0] is E2M1, *random, self._index, rows, columns)
 
@@ -88,7 +91,8 @@ class ElementwiseLaunch(Launch):
         group = next_power_of_2(call.group) if self._quantize else 0
         sweeps = group > LONGEST_TOKEN
         group = LONGEST_TOKEN // 4 if sweeps else group and max(group, NARROWEST)
-        tile = elementwise_tile(rows, columns, group, call.target)
+        widest = max(tensor.element_size() for tensor in (call.tensors[0], *results[: self._outputs]))
+        tile = elementwise_tile(rows, columns, widest, group, call.target)
         self._constant = self._code(call, tile.rows, tile.columns, group)
         kernel = kernels.long_tokens if sweeps else kernels.elementwise
         programs = rows if sweeps else cdiv(rows, tile.rows) * cdiv(columns, tile.columns)

@@ -11,8 +11,7 @@ from wavesmith.targets import Target
 
 Choice = TypeVar("Choice")
 
-ELEMENTS_PER_THREAD = 16
-ELEMENTWISE_THREADS = 128
+ELEMENTWISE_THREADS = 256
 NARROWEST = 8  # columns: what one block of assembly may take
 LONGEST_TOKEN = 32768  # whose values one program holds in its registers
 WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
@@ -30,26 +29,28 @@ class Tile(NamedTuple):
     per_multiprocessor: int = 1  # programs
 
 
-def elementwise_tile(rows: int, columns: int, group: int, target: Target) -> Tile:
+def elementwise_tile(rows: int, columns: int, element_bytes: int, group: int, target: Target) -> Tile:
     """`group` elements of a row must share a tile. The widest tile that wastes little of a row's last one is taken."""
-    elements = max(ELEMENTS_PER_THREAD * ELEMENTWISE_THREADS, group)
+    per_thread = 16 if element_bytes == 1 else 8  # at least one 16-byte access
+    elements = max(per_thread * ELEMENTWISE_THREADS, group)
     width = min(next_power_of_2(columns), elements)
     while width > 128 and -columns % width > columns // 8:
         width //= 2
     width = max(width, group, NARROWEST)
-    threads = min(elements // ELEMENTS_PER_THREAD, 1024)
+    threads = min(elements // per_thread, 1024)
     return Tile(min(elements // width, next_power_of_2(rows)), width, warps=threads // target.wave)
 
 
 _FEW_ROWS = [
-    Tile(16, 32, 512, 2, 4, per_multiprocessor=4),
-    Tile(16, 64, 512, 4, 4, per_multiprocessor=2),
     Tile(16, 128, 256, 4, 4, per_multiprocessor=2),
+    Tile(16, 64, 512, 4, 4, per_multiprocessor=2),
+    Tile(16, 64, 256, 4, 6, per_multiprocessor=2),
+    Tile(16, 32, 256, 2, 6, per_multiprocessor=4),
 ]
 _NVIDIA = [
     Tile(128, 256, 128, 8, 4),
-    Tile(128, 256, 128, 8, 4, halves=True),
     Tile(128, 256, 128, 8, 3),
+    Tile(128, 256, 128, 8, 3, halves=True),
     Tile(128, 128, 128, 4, 3, per_multiprocessor=2),
     Tile(128, 128, 128, 8, 4),
     Tile(64, 128, 128, 4, 3, per_multiprocessor=2),

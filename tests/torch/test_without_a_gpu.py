@@ -1,0 +1,78 @@
+"""The GPU path with no GPU: kernels compile for sm_90, and those for gfx942 are checked, emulated and compared."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from triton_stand_in import operators_on
+
+import wavesmith.torch as wt
+from wavesmith.targets import GFX942, SM_90
+
+FP8 = "e4m3fnuz"  # gfx942's own, which the CPU path has too
+
+
+def whole(*shape):
+    return torch.randint(-3, 4, shape).bfloat16()
+
+
+def gated_activation():
+    gate, up = torch.randn(2, 5, 3, 37).bfloat16()
+    return wt.elementwise("silu(gate) * up * s", scalars="s")(gate.transpose(0, 1), up[:, 0], s=0.5)
+
+
+def mx_blocks():
+    return wt.elementwise("x * 3, x", out="fp4,bf16", quantize="mx", amax=True)(torch.randn(9, 131))
+
+
+def tokens():
+    return wt.elementwise("relu(x)", out=FP8, quantize="token")(torch.randn(5, 304).half())
+
+
+def long_tokens():
+    return wt.elementwise("x", out="i8", quantize="token")(whole(2, 40000))
+
+
+def linear():
+    op = wt.linear("y = x * t + b; gelu(y), relu(x + b)", out=["f32", FP8], rows="t", cols="b", amax=True)
+    return op(whole(131, 208), whole(80, 208), t=torch.rand(131), b=whole(80))
+
+
+def gated_linear():
+    op = wt.linear("relu(gate) * up", out=FP8, quantize="mx", gate_layout="interleaved")
+    return op(whole(3, 41), whole(2 * 70, 41))
+
+
+CASES = [gated_activation, mx_blocks, tokens, long_tokens, linear, gated_linear]
+
+
+def results_of(case):
+    torch.manual_seed(0)
+    results = case()
+    results = (results,) if isinstance(results, torch.Tensor) else results
+    return [each.view(torch.uint8) if each.element_size() == 1 else each for each in results]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_gfx942_build_agrees_with_the_cpu_path(case):
+    with operators_on(GFX942) as gpu:
+        got = results_of(case)
+    assert ";;#ASMSTART" in gpu.loaded[0]
+    assert ("v_mfma" in gpu.loaded[0]) == ("linear" in case.__name__)
+    assert_close(got, results_of(case))
+
+
+@pytest.mark.parametrize("case", [mx_blocks, long_tokens, gated_linear])
+def test_kernels_compile_for_sm_90(case):
+    with operators_on(SM_90) as gpu:
+        case()
+    assert ".target sm_90a" in gpu.loaded[0]
+
+
+@pytest.mark.parametrize("expression", ["gelu(x + bias)", "gelu(gate + bias) * up"])
+def test_an_aligned_linear_uses_hoppers_own_instructions(expression):
+    a, w = torch.empty(2, 2048, 1024, dtype=torch.bfloat16)
+    bias = torch.empty(2048 if "x" in expression else 1024)
+    with operators_on(SM_90) as gpu:
+        wt.linear(expression, out="fp8", cols="bias", precision=2e-3)(a, w, bias=bias)
+    for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor", "tanh.approx.f32", "cvt.rn.satfinite.e4m3x2"):
+        assert instruction in gpu.loaded[0]

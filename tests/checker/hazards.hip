@@ -35,10 +35,12 @@ KERNEL crossing(int *out, const int *in, int *const *table) {
 KERNEL wide_stores(vec<int, 4> *out, int n) {
 #pragma unroll
   for (int i = 0; i < 4; i++) {
-    ((volatile vec<int, 4> *)out)[item() * 4 + i] = vec<int, 4>{item() + i, item() * i, n ^ item(), item() << i};
+    out[item() * 4 + i] = vec<int, 4>{item() + i, item() * i, n ^ item(), item() << i};
     __builtin_nontemporal_store(vec<int, 4>{item() - i, item() & n, n | item(), item() >> i}, out + n * i + item());
   }
 }
+
+KERNEL signal(volatile int *flags) { flags[item()] = 1; }
 
 KERNEL chase(int *out, const int *next, int *const *anywhere, int n) {
   int at = item(), sum = 0;

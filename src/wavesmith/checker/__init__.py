@@ -5,6 +5,7 @@ The rules come from AMD's ISA guides and from LLVM, never from the compiler's ha
 """
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from wavesmith.checker.conditions import feasible
 from wavesmith.checker.contract import with_neighbours
@@ -27,9 +28,11 @@ from wavesmith.checker.waits import (
     check_transfers,
     check_waits,
 )
-from wavesmith.fragment import Fragment, Register
 from wavesmith.listing import RAW, Listing, assemble
 from wavesmith.targets import Family, Feature
+
+if TYPE_CHECKING:  # it would load NumPy
+    from wavesmith.fragment import Fragment, Register
 
 __all__ = [
     "KINDS",
@@ -66,7 +69,7 @@ def check_listing(listing: Listing, *, strict: bool = False, lds: int | None = N
     return _check(Flow(listing, effects(listing), follow_calls=not listing.compiled), strict, lds)
 
 
-def check_contract(listing: Listing, outputs: Iterable[Register], body: int = 0) -> list[Finding]:
+def check_contract(listing: Listing, outputs: Iterable["Register"], body: int = 0) -> list[Finding]:
     """Check setup then body, body after body, and a plain VALU instruction or a store right after the body.
 
     `body` is the index of the body's first instruction. The caller's VALU may have read any SGPR.
@@ -76,7 +79,7 @@ def check_contract(listing: Listing, outputs: Iterable[Register], body: int = 0)
     return _check(Flow(*with_neighbours(listing, effects(listing), body, outputs)), strict=True)
 
 
-def check_fragment(fragment: Fragment) -> list[Finding]:
+def check_fragment(fragment: "Fragment") -> list[Finding]:
     """`check_contract` for a compiled fragment. Lines count in `fragment.numbered().asm`."""
     fragment = fragment.numbered()
     listing = assemble(f"{fragment.asm.removesuffix(fragment.body)}{_BODY}: {fragment.body}", fragment.target)
@@ -89,7 +92,7 @@ def _check(flow: Flow, strict: bool, lds: int | None = None) -> list[Finding]:
     trusts_llvm = listing.compiled and not strict
     report = Report(listing.instructions)
     rows = [row for row in HAZARDS + MATRIX_HAZARDS if family in row.families and not (row.beyond_llvm and trusts_llvm)]
-    check_distances(flow, report, rows)
+    check_distances(flow, report, rows, trusts_llvm)
     if family is Family.RDNA3 and not listing.target.has(Feature.TRANS_INTERLOCK):
         check_trans_use(flow, report)
     if family is Family.RDNA3 and listing.target.wave == 64:

@@ -12,8 +12,8 @@ from wavesmith.checker.effects import Op
 from wavesmith.checker.flow import Block, Flow
 from wavesmith.checker.masks import SCC
 
-_MOST_COPIES = 8  # of a block, and
-_MOST_QUESTIONS = 256  # of comparisons followed: they keep the cost linear
+# Past these limits outcomes are forgotten, which keeps the cost linear.
+_MOST_QUESTIONS, _MOST_COPIES_OF_A_BLOCK, _MOST_COPIES = 256, 16, 8192
 _COMPARISON = re.compile(r"s_cmpk?_(eq|lg|lt|ge|gt|le)_(\w+)")
 _OPPOSITES = {"lg": "eq", "ge": "lt", "le": "gt"}
 
@@ -38,16 +38,22 @@ def feasible(flow: Flow) -> Flow:
 
     blocks = [replace(block) for block in flow.blocks]
     copies: dict[int, dict[_Known, int]] = defaultdict(dict)
-    work: list[tuple[int, _Known, int]] = [(number, (0, 0), number) for number in range(len(blocks))]
+    work: list[tuple[int, _Known, int]] = []
 
     def copy_for(number: int, known: _Known) -> int:
-        known = known[0] & wanted[number], known[1] & wanted[number]
-        if known != (0, 0) and known not in copies[number] and len(copies[number]) < _MOST_COPIES:
-            copies[number][known] = len(blocks)
-            work.append((number, known, len(blocks)))
-            blocks.append(replace(flow.blocks[number]))
-        return copies[number].get(known, number)
+        known, made = (known[0] & wanted[number], known[1] & wanted[number]), copies[number]
+        is_full = len(made) >= _MOST_COPIES_OF_A_BLOCK or len(blocks) >= len(flow.blocks) + _MOST_COPIES
+        if known not in made and is_full:  # forget as little as possible
+            within = [less for less in made if not (less[0] & ~known[0] or less[1] & ~known[1])]
+            known = max(within, key=lambda less: (less[0] | less[1]).bit_count(), default=(0, 0))
+        if known not in made:
+            made[known] = number if known == (0, 0) else len(blocks)
+            work.append((number, known, made[known]))
+            blocks.extend([replace(flow.blocks[number])] * (known != (0, 0)))
+        return made[known]
 
+    for number in flow.entries:
+        copy_for(number, (0, 0))
     for number, (true, false), own in work:
         true, false, following = true & ~spoiled[number], false & ~spoiled[number], flow.blocks[number].next
         if bit := asks.get(number):
@@ -58,6 +64,8 @@ def feasible(flow: Flow) -> Flow:
         else:
             ways = [(one, (true, false)) for one in following]
         blocks[own].next = [copy_for(*way) for way in ways]
+        for other in [] if following else blocks[own].with_callees() + blocks[own].returns:
+            copy_for(other, (0, 0))  # nothing is known across a call
     return flow.with_blocks(blocks)
 
 

@@ -6,16 +6,15 @@ from dataclasses import replace
 from wavesmith.checker import masks
 from wavesmith.checker.effects import Op, decode
 from wavesmith.checker.masks import VGPRS
-from wavesmith.fragment import Register
 from wavesmith.listing import Listing, parse_instruction
 
 
 def with_neighbours(
-    listing: Listing, ops: list[Op], body: int, outputs: Iterable[Register]
+    listing: Listing, ops: list[Op], body: int, outputs: Iterable[tuple[str, int, str]]
 ) -> tuple[Listing, list[Op], dict[int, list[int]]]:
     """The code with each possible neighbour after it, and the edges from its end to them and back to its body."""
     target, last = listing.target, listing.instructions[-1]
-    results = masks.union(masks.span(register.file, register.number, 1) for register in outputs)
+    results = masks.union(masks.span(file, number, 1) for file, number, _ in outputs)
 
     def op(code: str, text: str, **effects: int) -> Op:
         instruction = replace(parse_instruction(code, last.line), text=text, file=last.file, address=last.address + 8)

@@ -6,7 +6,7 @@ from wavesmith.checker import masks
 from wavesmith.checker.effects import Op
 from wavesmith.checker.findings import Report
 from wavesmith.checker.flow import Block, Flow, nearest
-from wavesmith.checker.hazards import ANY, Hazard
+from wavesmith.checker.hazards import ANY, STATES, Hazard
 
 # An open hazard: its row, the registers in danger, and all else that its wait depends on.
 _Key = tuple[int, int, object]
@@ -14,7 +14,8 @@ _Open = dict[_Key, tuple[int, int]]  # with the ticks since, and the instruction
 _CALLER = -1
 
 
-def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard]) -> None:
+def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard], trusts_llvm: bool) -> None:
+    """LLVM counts an s_branch as a wait state even when the conditional branch before it is taken."""
     ops, distinct = flow.ops, set(flow.ops)
     # A row that no instruction here can be hurt by costs nothing more.
     exposure = {hazard: {op: mask for op in distinct if (mask := hazard.before(op))} for hazard in hazards}
@@ -61,6 +62,8 @@ def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard]) -> No
             for key in opens[op]:
                 still[key] = 0, index
             live = still
+        if trusts_llvm and len(block.next) == 2 and ops[min(block.stop, len(ops) - 1)].opcode == "s_branch":
+            return {key: (elapsed + (rows[key[0]].clock is STATES), first) for key, (elapsed, first) in live.items()}
         return live
 
     from_caller: _Open = {(row, ANY, None): (0, _CALLER) for row, hazard in enumerate(rows) if hazard.opened_by_caller}

@@ -32,11 +32,14 @@ def check_waits(flow: Flow, report: Report) -> None:
     family, ops = flow.listing.target.family, flow.ops
     issued = {op: tickets(op, family) for op in set(ops)}
     awaited = {op: waits(op) for op in issued}
+    eventful = {op for op in issued if issued[op] or awaited[op] or op.opcode.startswith("s_barrier")}
 
     def transfer(block: Block, arriving: _Flight) -> _Flight:
+        busy = masks.union(key[2] for key in arriving)
+        if not any(op in eventful or (op.reads | op.writes) & busy for op in ops[block.start : block.stop]):
+            return arriving
         # Inside a block an entry holds its age less the clock, so that issuing touches no other entry.
         flight, clock = dict(arriving), Counter[str]()
-        busy = masks.union(key[2] for key in flight)
 
         def age(key: _Key) -> int:
             return flight[key][0] + clock[key[1].counter] if key[1].in_order else 0

@@ -13,7 +13,7 @@ _SUFFIX = re.compile(r"_(e64_dpp|e32|e64|sdwa|dpp)$")
 _FIELD = re.compile(r"(\w+cnt|depctr_\w+|instid[01]|instskip)\((\w+)\)")
 _NAMED = re.compile(r"[a-z]\w*:")
 _WRAPPED = re.compile(r"(neg|abs|sext|lit|lit64)\((.*)\)")
-_COMMENT = re.compile(r"/\*.*?\*/")
+_COMMENT = re.compile(r" ?/\*.*?\*/")
 _FLAGS = frozenset({"glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "gds", "lds"})  # these may come first
 
 

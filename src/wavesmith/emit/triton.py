@@ -43,9 +43,7 @@ def triton_function(
     width = width if target.is_amd else min(width, 2)
     names = _parameter_names(program)
     results = [_unused(f"result{number}", names) for number in range(len(program.outputs))]
-    body = [
-        f"{each} = tl.cast({each}, {_storage(v.fmt)}{', bitcast=True' * v.fmt.is_fp8})" for v, each in names.items()
-    ]
+    body = [f"{each} = {_received(each, value.fmt)}" for value, each in names.items()]
     if target.is_amd:
         body += _amdgpu(program, target, names, results, width, after_matrix)
     else:
@@ -72,7 +70,8 @@ def triton_type(fmt: Format, target: Target) -> str:
 
 def _check_width(program: Program, width: int) -> None:
     """Registers must be full. A fit may compute in pairs of f16."""
-    formats = [program.arithmetic, *(each.fmt for each in (*program.inputs, *program.scalars, *program.outputs))]
+    formats = [program.arithmetic, *(each.fmt for each in (*program.inputs, *program.scalars))]
+    formats += [output.fmt for output in program.outputs]
     least = max(1 + bool(program.precision.tolerance), *(32 // fmt.bits for fmt in formats))
     if width not in WIDTHS or width < least:
         fitting = ", ".join(str(each) for each in WIDTHS if each >= least)
@@ -107,6 +106,11 @@ def _contract(program: Program, target: Target, names: dict[Node, str], width: i
 
 def _storage(fmt: Format) -> str:
     return f"tl.{_TYPES.get(fmt, 'uint8')}"
+
+
+def _received(name: str, fmt: Format) -> str:
+    """An 8-bit float may come as its own type or as bits."""
+    return f"tl.cast({name}, {_storage(fmt)}{', bitcast=True' * fmt.is_fp8})"
 
 
 @dataclass

@@ -56,7 +56,9 @@ class Definition:
 
 @lru_cache(maxsize=1024)
 def load(serialised: str) -> Definition:
-    stored = {key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(serialised).items()}
+    stored: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(serialised).items()
+    }
     if (version := stored.pop("version", None)) != VERSION:
         raise Error(f"this operator was saved in format {version}, and wavesmith reads {VERSION}; export it again")
     nodes: list[Node] = []
@@ -66,7 +68,8 @@ def load(serialised: str) -> Definition:
             nodes.append(node(Op[op], *(nodes[place] for place in args), fmt=fmt, attr=attr))
         else:
             nodes.append(const(attr, fmt) if Op[op] is Op.CONST else leaf(Op[op], attr, fmt))
-    return Definition(**stored | {"values": tuple(nodes[place] for place in stored["values"])})
+    stored["values"] = tuple(nodes[place] for place in stored["values"])
+    return Definition(**stored)
 
 
 def define(

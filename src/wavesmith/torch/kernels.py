@@ -195,11 +195,11 @@ def long_tokens(work: "Work", code: tl.constexpr) -> None:
     row = first_row + tl.arange(0, 1)[:, None]
     largest = tl.zeros((1, 1), tl.float32)
     for start in range(0, work.columns, code.columns):
-        column = start.to(code.index) + tl.arange(0, code.columns)[None, :]
+        column = tl.cast(start, code.index) + tl.arange(0, code.columns)[None, :]
         value = _compute((), row, column, work, code)[0]
         largest = _greater(largest, _largest(value, row, column, work, code.columns))
     for start in range(0, work.columns, code.columns):
-        _finish((), largest, (None, None), first_row, start.to(code.index), work, code)
+        _finish((), largest, (None, None), first_row, tl.cast(start, code.index), work, code)
 
 
 @triton.jit

@@ -75,9 +75,11 @@ class Launch:
         multiplies = bool(call.definition.products)
         width = 2 * NARROWEST if multiplies else NARROWEST  # on AMD each block waits for the matrix unit anew
         widths = (width, 1, width)  # a tile may have one scale only
-        functions = [s and jit_function(s, call.target, n, multiplies) for s, n in zip(stages, widths, strict=True)]
+        epilogue, scale, encode = [
+            s and jit_function(s, call.target, n, multiplies) for s, n in zip(stages, widths, strict=True)
+        ]
         random = stages.epilogue.stochastic, bool(stages.code and stages.code.stochastic)
-        return kernels.Code(*functions, group, call.out[0] is E2M1, *random, self._index, rows, columns)
+        return kernels.Code(epilogue, scale, encode, group, call.out[0] is E2M1, *random, self._index, rows, columns)
 
     def _compile(self, kernel: Any, arguments: Sequence[Any], tile: Tile, programs: int) -> None:
         self.compiled = kernel.warmup(*arguments, grid=(programs,), num_warps=tile.warps, num_stages=tile.stages)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from wavesmith.errors import Error, excerpt, unknown
 from wavesmith.language.program import Expression
-from wavesmith.torch.operators import Operator, Results, elementwise, linear
+from wavesmith.torch.operators import ElementwiseOperator, LinearOperator, Operator, Results, elementwise, linear
 
 
 class _Fused(nn.Module):
@@ -43,6 +43,8 @@ def _tensor(name: str, value: Any, shape: tuple[int, ...] = (), **placement: Any
 class Elementwise(_Fused):
     """`wavesmith.torch.elementwise` as a module. `parameters` gives the first values of operands that it learns."""
 
+    _operator: ElementwiseOperator
+
     def __init__(self, expression: Expression, *, parameters: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(elementwise(expression, **options))
         for name, value in (parameters or {}).items():
@@ -64,6 +66,8 @@ class Linear(_Fused):
     Both start as nn.Linear's do, whose state it loads. A gated weight has 2 * out_features rows. In `parameters`, a
     number fills a column vector, or is the value of a scalar.
     """
+
+    _operator: LinearOperator
 
     def __init__(
         self,

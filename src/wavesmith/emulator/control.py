@@ -73,7 +73,7 @@ def _label(d: Decoder) -> int:
 
 
 def _indices(listing: Listing, addresses: Array) -> np.ndarray:
-    distinct, which = np.unique(addresses[:, 0].tolist(), return_inverse=True)
+    distinct, which = np.unique(addresses[:, 0], return_inverse=True)
     indices = [listing.index_at(address) for address in distinct.tolist()]
     for address, index in zip(distinct.tolist(), indices, strict=True):
         before = listing.instructions[index - 1]

@@ -27,6 +27,8 @@ Triple = tuple[int, int, int]
 
 STEP_LIMIT = 1_000_000
 MOST_THREADS = 1024
+MOST_GROUPS = 1 << 24
+_MOST_ARGUMENT_BYTES = 1 << 20
 _BATCH_LANES = 16384
 _BATCH_BYTES = 1 << 26  # of LDS and scratch
 _DYNAMIC_STACK_BYTES = 4096
@@ -56,9 +58,13 @@ def launch(
     grid, block = _triple("groups", groups, 0), _triple("threads", threads, 1)
     if math.prod(block) > (most := chosen.metadata.get(".max_flat_workgroup_size", MOST_THREADS)):
         raise Error(f"{chosen.name} takes at most {most} threads in a group, not {math.prod(block)}")
-    described = chosen.descriptor
+    if math.prod(grid) > MOST_GROUPS:
+        raise Error(f"the emulator runs at most {MOST_GROUPS:,} groups, not {math.prod(grid):,}; launch a smaller case")
+    if not isinstance(lds, Integral) or lds < 0:
+        raise Error(f"lds is a count of bytes, not {excerpt(lds)}")
+    described, lds = chosen.descriptor, int(lds)
     lds_bytes = described.get("group_segment_fixed_size", 0) + lds
-    if not 0 <= lds_bytes <= target.lds_bytes:
+    if lds_bytes > target.lds_bytes:
         raise Error(f"the launch needs {lds_bytes:,} bytes of LDS, and {target} has {target.lds_bytes:,}")
     scratch = described.get("private_segment_fixed_size", 0) + _DYNAMIC_STACK_BYTES * described.get(
         "uses_dynamic_stack", 0
@@ -143,6 +149,9 @@ def _kernarg(
     kernel: Kernel, arguments: Mapping[str, Argument], memory: Memory, grid: Triple, block: Triple, lds: int
 ) -> bytes:
     declared = kernel.metadata.get(".args") or []
+    places = [each.get(key) for each in declared for key in (".offset", ".size")]
+    if not all(isinstance(n, int) and 0 <= n <= _MOST_ARGUMENT_BYTES for n in places):
+        raise Error(f"each argument in the metadata of {kernel.name} needs an .offset and a .size, of up to 1 MiB")
     explicit = [each for each in declared if not each.get(".value_kind", "").startswith("hidden_")]
     if declared and len(explicit) != len(arguments):
         raise Error(f"{kernel.name} takes {len(explicit)} arguments, not {len(arguments)}")
@@ -157,8 +166,9 @@ def _kernarg(
         hidden |= {f"hidden_block_count_{axis}": count, f"hidden_group_size_{axis}": size}
     for each in declared:
         if each.get(".value_kind") in hidden:
-            placed.append((each[".offset"], hidden[each[".value_kind"]].to_bytes(each[".size"], "little")))
-    size = max(kernel.descriptor.get("kernarg_size", 0), *(offset + len(packed) for offset, packed in placed), end, 1)
+            placed.append((each[".offset"], hidden[each[".value_kind"]].to_bytes(8, "little")[: each[".size"]]))
+    declared_size = min(kernel.descriptor.get("kernarg_size", 0), _MOST_ARGUMENT_BYTES)
+    size = max(declared_size, *(offset + len(packed) for offset, packed in placed), end, 1)
     segment = bytearray(size + -size % 64)  # compilers widen their loads past the last argument
     for offset, packed in placed:
         segment[offset : offset + len(packed)] = packed

@@ -77,6 +77,8 @@ class Memory:
     def add(self, name: str, given: np.ndarray | Strided) -> int:
         """Make an array a buffer, and give its address."""
         array, strides = (given.array, given.strides) if isinstance(given, Strided) else (given, ())
+        if array.dtype.hasobject:
+            raise Error(f"the buffer {name} holds Python objects; give it a numeric type")
         if not array.flags.c_contiguous:
             raise Error(f"the buffer {name} must be C-contiguous, since the kernel works on it in place")
         region = len(self.buffers.keys() - {0}) + 1
@@ -84,7 +86,7 @@ class Memory:
             raise Error(f"a launch has at most {MOST_BUFFERS} buffers")
         dense = [array[(0,) * (axis + 1)].nbytes for axis in range(len(strides) if array.size else 0)]
         axes = sorted((axis for axis in zip(strides, array.shape, dense, strict=False) if axis[1] > 1), reverse=True)
-        if array.size and [axis[:2] for axis in axes] and min(axis[0] for axis in axes) < min(dense):
+        if axes and axes[-1][0] < min(dense):
             raise Error(f"the rows of {name} overlap: a stride is shorter than a row")
         if all(stride == step for stride, _, step in axes):
             axes = []

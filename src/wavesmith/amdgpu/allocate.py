@@ -29,9 +29,12 @@ class Allocation:
     temporaries: dict[str, int]  # by file: how long the caller's list must be
 
 
-def allocate(code: Code, layout: Layout) -> Allocation:
+def allocate(code: Code, layout: Layout, most_vgprs: float) -> Allocation | None:
+    """None as soon as more than `most_vgprs` temporaries are needed."""
     allocator = _Allocator(code, layout)
-    homes = allocator.assign()
+    if not allocator.assign(most_vgprs):
+        return None
+    homes = allocator.homes
 
     def placed(ref: Ref) -> Ref:
         return Ref(homes[ref.base], *ref[1:]) if isinstance(ref.base, Value) else ref
@@ -129,7 +132,7 @@ class _Allocator:
                     self.neighbours[source.base].insert(0, (Ref(register), source.start // 2))
                 return
 
-    def assign(self) -> dict[Value, Register]:
+    def assign(self, most_vgprs: float) -> bool:
         for value, lives in self.lives.items():  # in the order of their first writes
             if value in self.homes:
                 continue
@@ -151,7 +154,9 @@ class _Allocator:
                 if rank < 0 and (rank, register) in self.free and self._free_at(register) >= written:
                     self.free.remove((rank, register))
                     heapq.heappush(self.releases, (self._free_at(register), rank, register))
-        return self.homes
+            if self.used["v"] > most_vgprs:
+                return False
+        return True
 
     def _candidates(self, value: Value, now: float, in_body: bool) -> Iterator[Register]:
         if value.is_mask:

@@ -45,11 +45,13 @@ class Attempt:
     slots: int
 
 
-def finish(selected: Selected, layout: Layout, interleave: int) -> Attempt:
+def finish(selected: Selected, layout: Layout, interleave: int, most_vgprs: float) -> Attempt | None:
     code, target = selected.code, layout.target
     homes = {ref.cell(): register for ref, register in code.results}
     scheduled = Code(code.setup, schedule(code.body, target, homes, interleave, selected.masks), code.results)
-    allocated = allocate(scheduled, layout)
+    allocated = allocate(scheduled, layout, most_vgprs)
+    if allocated is None:
+        return None
     setup, body = shorten(allocated.setup, target), shorten(allocated.body, target)
     setup, body = resolve_hazards(setup, body, target, homes.values())
     return Attempt(setup, body, allocated.temporaries, sum(each.slots for each in (*setup, *body)))

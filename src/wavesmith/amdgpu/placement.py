@@ -103,9 +103,9 @@ class _Planner:
             self._place(name, place_port(name, given, self.needs[name][1][0], self._count(name)))
         budgets = {"v": self.placement.vgprs, "s": self.placement.sgprs}
         named = {file: self._named_temporaries(file, given) for file, given in budgets.items()}
+        self._check_overlaps(named)  # what is placed from here on goes where it is free to
         self._place_the_rest()
         temporaries = {file: named[file] or self._free_temporaries(file, given) for file, given in budgets.items()}
-        self._check_overlaps(temporaries)
         symbols = {register.symbol: None for register in (*self.taken, *temporaries["v"], *temporaries["s"])}
         for symbol in sorted(self.alignments.keys() - symbols.keys()):
             raise unknown("symbol in `align`", symbol, sorted(filter(None, symbols)))

@@ -23,4 +23,3 @@ class Plan:
     hoists: bool = True  # keep uniform values in VGPRs, rather than make them again
     splits_fma: bool = False  # an f16 fma by a constant becomes a product and a sum, which can take a literal
     group_size: int = 2  # elements selected together
-    interleave: int = 2  # groups in flight; 0 keeps the order of selection

@@ -31,7 +31,10 @@ class _Step:
 def schedule(
     body: list[Instruction], target: Target, homes: Mapping[Cell, Cell], interleave: int, masks: int
 ) -> list[Instruction]:
-    """`homes` maps results to their output registers, and `masks` is how many lane masks fit at once."""
+    """`homes` maps results to their output registers, and `masks` is how many lane masks fit at once.
+
+    `interleave` groups are in flight; with 0, one is, and no later work is brought forward.
+    """
     steps = _steps(body, max(interleave, 1))
     _order_by_data(steps, serial_masks=masks < _MASKS_TO_INTERLEAVE * max(interleave, 1))
     _hold_for_inputs(steps, homes)

@@ -4,17 +4,18 @@ Each choice (a recipe, a pack, the pairing) is changed in turn, and kept if the 
 set of choices, ever more frugal ways to order the work are tried until one fits the budgets.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from wavesmith.amdgpu.legalize import legalize, machine_of
 from wavesmith.amdgpu.packs import Job, Pack, packs_for
-from wavesmith.amdgpu.pipeline import Attempt, finish, select
+from wavesmith.amdgpu.pipeline import Attempt, Selected, finish, select
 from wavesmith.amdgpu.placement import Layout
 from wavesmith.amdgpu.plan import Pairing, Plan
 from wavesmith.errors import Error
 from wavesmith.formats import F16
-from wavesmith.language.graph import TRANSCENDENTALS, Op, walk
+from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, walk
 from wavesmith.language.precision import FAST
 from wavesmith.language.program import Program
 from wavesmith.optimize import alternatives, lower
@@ -110,26 +111,35 @@ class _Search:
         options = self._options(plan)
         chosen = [each[min(plan.packs.get(output, 0), len(each) - 1)] for output, each in enumerate(options)]
         roots = tuple(root for pack in chosen for root in pack.prepared)
-        key = (roots, tuple(plan.packs.items()), plan.pairing, plan.uniforms_in_sgprs, plan.splits_fma)
-        if key in self.tried:
+        if not self._is_new(roots, plan):
             return
-        self.tried.add(key)
         legal = iter(legalize(roots, self.target, self.machine, plan.splits_fma))
         packs = [replace(pack, prepared=tuple(next(legal) for _ in pack.prepared)) for pack in chosen]
         for rung, (thrift, interleaves) in enumerate(self._ladder(plan, packs)):
-            selected = select(packs, self.layout, thrift)
-            if self.best and self.best.fits and selected.least_slots >= self.best.attempt.slots:
-                if rung == 0:
-                    return
+            if rung and not self._is_new(roots, thrift, interleaves):
                 continue
-            fitted = False
-            for interleave in interleaves:
-                found = self._judge(finish(selected, self.layout, interleave), plan, packs)
-                fitted |= found.fits
-                if found.fits and (rung or not _waits_inside(found.attempt)):
+            selected = select(packs, self.layout, thrift)
+            cannot_win = self.best and self.best.fits and selected.least_slots >= self.best.attempt.slots
+            if (cannot_win or self._finish(selected, interleaves, plan, packs)) and rung == 0:
+                return  # the later rungs only cost more
+
+    def _is_new(self, roots: tuple[Node, ...], plan: Plan, *more: object) -> bool:
+        key = (roots, repr(replace(plan, recipes={})), *more)
+        is_new = key not in self.tried
+        self.tried.add(key)
+        return is_new
+
+    def _finish(self, selected: Selected, interleaves: tuple[int, ...], plan: Plan, packs: list[Pack]) -> bool:
+        """Whether any of the interleaves fits."""
+        fitted, budget = False, len(self.layout.temporaries["v"])
+        for interleave in interleaves:
+            most_vgprs = budget + max(self.best.shortfall[0] - 1, 0) if self.best else math.inf
+            attempt = finish(selected, self.layout, interleave, most_vgprs)
+            if attempt and self._judge(attempt, plan, packs).fits:
+                fitted = True
+                if not _waits_inside(attempt):
                     break
-            if fitted and rung == 0:
-                return
+        return fitted
 
     def _judge(self, attempt: Attempt, plan: Plan, packs: list[Pack]) -> Found:
         vgprs, sgprs = (max(attempt.temporaries[file] - len(self.layout.temporaries[file]), 0) for file in "vs")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from wavesmith.cli import options
+from wavesmith.errors import Error
 
 if TYPE_CHECKING:
     from wavesmith.api.compiling import Compiled
@@ -18,7 +19,7 @@ _Temporaries = Annotated[str | None, Option(metavar="N|PLACE", help="A budget, o
 
 @dataclass
 class Request:
-    target: options.Target
+    targets: options.Targets
     out: options.Out = None
     scalar: options.Scalars = None
     format: options.Formats = None
@@ -37,6 +38,12 @@ class Request:
     keep: Annotated[list[str] | None, Option(metavar="NAME", help="An input that must survive. Repeatable.")] = None
     packed: Annotated[bool, Option("--packed/--unpacked", help="Whether 16-bit values lie two to a register.")] = True
     setup: Annotated[bool, Option("--setup/--no-setup", help="Whether constants are loaded ahead of the body.")] = True
+
+    @property
+    def target(self) -> str:
+        if len(self.targets) > 1:
+            raise Error("give one --target; only `compile --emit macro` and `--emit hip` serve several at once")
+        return self.targets[0]
 
     def meaning(self) -> dict[str, Any]:
         """The arguments of `make_program`."""

@@ -1,0 +1,194 @@
+"""`ws.gemm` and `ws.elementwise`, and the kernels that they return."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from wavesmith import toolchain
+from wavesmith.api import launching
+from wavesmith.errors import Error, excerpt
+from wavesmith.kernels.abi import Argument, Built, checked_name
+from wavesmith.kernels.elementwise import build_elementwise
+from wavesmith.kernels.gemm import Tile, build_gemm
+from wavesmith.kernels.request import Request, make_request
+from wavesmith.kernels.stages import programs
+from wavesmith.kernels.tiling import RUN
+from wavesmith.language.program import Expression
+from wavesmith.listing import Listing, assemble
+from wavesmith.targets import find_target
+
+if TYPE_CHECKING:
+    from wavesmith.api.kernel_verifying import KernelReport
+
+
+def gemm(
+    expression: Expression,
+    target: str,
+    *,
+    dtype: object = "f16",
+    out: object = None,
+    rows: str | Iterable[str] = (),
+    cols: str | Iterable[str] = (),
+    scalars: str | Iterable[str] = (),
+    formats: Mapping[str, object] | None = None,
+    compute: object = "f32",
+    precision: str | float = "standard",
+    rounding: str = "nearest",
+    saturate: str = "both",
+    gate_layout: str = "halves",
+    quantize: str | None = None,
+    amax: bool = False,
+    tile: str | Iterable[int] | None = None,
+    waves: int | None = None,
+    wave: int | None = None,
+    name: str = "wavesmith_gemm",
+) -> "Kernel":
+    """A whole AMD kernel that computes the expression of x = a @ w.T, or of its two parts gate and up.
+
+    dtype: the format of a and w: f16, bf16, i8, or an 8-bit float (one for each, as in "bf8,fp8", if they differ).
+    out: the output format, or one for each result. By default the compute format, or fp8 with `quantize`.
+    rows, cols: the names that have one value for each row, or for each column. Other names are whole matrices.
+    gate_layout: "halves" if the first half of w's rows is the gate, "interleaved" if the even rows are.
+    quantize: scale the first result by "group" (128 columns, f32 scales) or "mx" (32 columns, E8M0 scales).
+    amax: also give the first result's absolute maximum, before its pack.
+    tile, waves: a workgroup's rows, columns and depth, as in (128, 128, 64), and the waves that share them.
+
+    The other arguments are those of `compile`.
+    """
+    if dtype is None:
+        raise Error("dtype is the format of a and w, such as 'bf16'; for no product, use ws.elementwise")
+    roles = {"rows": rows, "cols": cols, "scalars": scalars, "formats": formats, "gate_layout": gate_layout}
+    meaning = {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
+    request = make_request(
+        expression, find_target(target, wave), dtype=dtype, out=out, quantize=quantize, amax=amax, **roles, **meaning
+    )
+    if not isinstance(waves, Integral | None):
+        raise Error(f"waves is the number in a workgroup, such as 4; got {excerpt(waves)}")
+    tile = None if tile is None else read_sizes("tile", tile)
+    return Kernel(_build(request, checked_name(name), tile, None if waves is None else int(waves)))
+
+
+def elementwise(
+    expression: Expression,
+    target: str,
+    *,
+    out: object = None,
+    rows: str | Iterable[str] = (),
+    cols: str | Iterable[str] = (),
+    scalars: str | Iterable[str] = (),
+    formats: Mapping[str, object] | None = None,
+    compute: object = "f32",
+    precision: str | float = "standard",
+    rounding: str = "nearest",
+    saturate: str = "both",
+    quantize: str | None = None,
+    amax: bool = False,
+    wave: int | None = None,
+    name: str = "wavesmith_elementwise",
+) -> "Kernel":
+    """A whole AMD kernel that computes the expression of matrices in memory.
+
+    The arguments are those of `gemm`. `quantize` may also be "token": one f32 scale for each row.
+    """
+    roles = {"rows": rows, "cols": cols, "scalars": scalars, "formats": formats}
+    meaning = {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
+    request = make_request(
+        expression, find_target(target, wave), out=out, quantize=quantize, amax=amax, **roles, **meaning
+    )
+    return Kernel(_build(request, checked_name(name), None, None))
+
+
+def read_sizes(what: str, given: object) -> Tile:
+    """Three sizes, as numbers or as the text MxNxK."""
+    items = re.split(r"\s*[x×*,]\s*|\s+", given.strip().lower()) if isinstance(given, str) else given
+    texts = [str(item) for item in items] if isinstance(items, Iterable) else []
+    if len(texts) != 3 or not all(re.fullmatch(r"[0-9]{1,10}", text) for text in texts):
+        raise Error(f"{what} is three whole numbers, MxNxK, as in 128x128x64; got {excerpt(given)}")
+    m, n, k = map(int, texts)
+    return m, n, k
+
+
+@lru_cache(maxsize=64)
+def _build(request: Request, name: str, tile: Tile | None, waves: int | None) -> Built:
+    stages = programs(request)
+    if request.program.precision.tolerance:
+        from wavesmith.api.fitting import fit_program
+
+        stages = stages._replace(value=fit_program(stages.value, request.target, RUN))
+    if request.products:
+        return build_gemm(request, stages, name, tile, waves)
+    return build_elementwise(request, stages, name)
+
+
+class Kernel:
+    """A kernel for one chip, for every size. docs/kernels.md says how to launch it."""
+
+    def __init__(self, built: Built) -> None:
+        self._built = built
+
+    def __repr__(self) -> str:
+        return f"<wavesmith kernel: {self._built.request.program.text} for {self._built.request.target}>"
+
+    @property
+    def name(self) -> str:
+        return self._built.name
+
+    @property
+    def asm(self) -> str:
+        """The launch contract in comments, the code, the descriptor and the metadata."""
+        return self._built.asm
+
+    @cached_property
+    def hsaco(self) -> bytes:
+        """The code object that hipModuleLoad takes."""
+        return toolchain.link(self.asm, self._built.request.target)
+
+    @property
+    def arguments(self) -> list[Argument]:
+        """Each argument's name, type, offset and size, in order."""
+        return list(self._built.arguments.values())
+
+    @property
+    def threads(self) -> int:
+        """In a workgroup, all along x."""
+        return self._built.threads
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        return self._built.tile
+
+    def grid(self, m: int, n: int, batch: int = 1) -> tuple[int, int, int]:
+        """The workgroups to launch for an m × n result."""
+        return self._built.grid(m, n, batch)
+
+    def run(self, /, *arrays: object, **values: object) -> Any:
+        """One array, or a tuple: the results, then the scales, then the absolute maximum.
+
+        A GEMM takes a [..., M, K] and w [..., N, K] by position; an elementwise kernel may take its matrices so.
+        The run is emulated, unless device="hip". `seed=` seeds stochastic rounding.
+        """
+        program, target = self._built.request.program, self._built.request.target
+        names = [leaf.attr for leaf in (*program.inputs, *program.scalars)]
+        is_operand = "device" in names and not isinstance(values.get("device"), str)
+        device = launching.checked_device("emulator" if is_operand else values.pop("device", "emulator"))
+        call = launching.prepare(self._built, arrays, values)
+        if all(call.grid) and device == "hip":
+            from wavesmith.gpu import hip
+
+            hip.launch(self.hsaco, self.name, call.arguments, call.grid, (self.threads, 1, 1), target=target)
+        elif all(call.grid):
+            launching.emulate(self._listing, call, self.threads)
+        return call.results if len(call.results) > 1 else call.results[0]
+
+    def verify(self, m: int = 131, n: int = 77, k: int = 200) -> "KernelReport":
+        """Check the code, emulate it on seeded values for an m × n result, and judge it by the float64 reference."""
+        from wavesmith.api.kernel_verifying import verify
+
+        sizes = read_sizes("the size to verify", (m, n, k if self._built.request.products else 0))
+        return verify(self._built.request, self._listing, self.run, sizes)
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return assemble(self.asm, self._built.request.target)

@@ -127,9 +127,10 @@ def _passes(curve: Curve, fit: Node, target: Target) -> bool:
         return False
 
     def run_within_span(values: Mapping[str, Array], seed: int) -> list[Array]:
-        given = values["x"].astype(np.float64)
-        outside = (given < curve.span.low) | (given > curve.span.high) | (np.isnan(given) & (not curve.span.nan))
-        return [np.where(outside, curve.at(given), run(given, {})).astype(fmt.dtype)]
+        given: Array = values["x"].astype(np.float64)
+        outside: Array = (given < curve.span.low) | (given > curve.span.high) | (np.isnan(given) & (not curve.span.nan))
+        results: Array = np.where(outside, curve.at(given), run(given, {}))
+        return [results.astype(fmt.dtype)]
 
     written = replace(program, outputs=(Output(curve.value, fmt),))
     return verify_device(written, run_within_span, "a fit", effort=QUICK).ok

@@ -13,7 +13,7 @@ from wavesmith.language.graph import Op, leaf
 
 _LEAST_DIVISOR = 0.02  # keeps a ratio's poles away
 _THINNING = 24
-_EXCHANGES = 10
+_EXCHANGES = 24
 
 
 class Coefficients(NamedTuple):
@@ -52,7 +52,7 @@ class Corridor:
         """A quick test that leaves out the tails. If it fails, so does `solve`, for these terms or fewer."""
         walls = self._walls(share)
         near = self.active & (np.abs(self.z) <= 1.5 * self.unit)
-        return bool(walls) and _deepest(*_rows(*self._columns(terms), walls, near)) is not None
+        return bool(walls) and not _deepest(*_rows(*self._columns(terms), walls, near))[1] <= 0
 
     def solve(self, terms: int, share: float) -> Coefficients | None:
         """Those that stay furthest inside `share` of the tolerance, or None if none stay inside.
@@ -61,8 +61,8 @@ class Corridor:
         """
         walls, (top, bottom) = self._walls(share), self._columns(terms)
         for _ in range(_EXCHANGES if walls else 0):
-            found = _deepest(*_rows(top, bottom, walls, self.active))
-            if found is None:
+            found, margin = _deepest(*_rows(top, bottom, walls, self.active))
+            if not margin > 0:
                 return None
             divisor = 1 + bottom @ found[terms:]
             g = top @ found[:terms] / divisor
@@ -114,10 +114,10 @@ def _rows(top: Array, bottom: Array, walls: list[_Wall], active: Array) -> tuple
     return np.vstack(columns), np.concatenate(least), np.concatenate(depths)
 
 
-def _deepest(columns: Array, least: Array, depth: Array) -> Array | None:
-    """The c for which columns·c ≥ least + margin·depth with the greatest margin, if that is positive."""
+def _deepest(columns: Array, least: Array, depth: Array) -> tuple[Array, float]:
+    """The c for which columns·c ≥ least + margin·depth with the greatest margin, which is NaN if the solver is lost."""
     if not len(least) or not (np.isfinite(columns).all() and np.isfinite(least).all()):
-        return None
+        return None, 0
     # Far samples make huge rows, and powers are nearly parallel: even both out for the solver.
     size = np.maximum(np.abs(columns).max(axis=1), 1)
     unit = float(np.median(depth))
@@ -131,6 +131,6 @@ def _deepest(columns: Array, least: Array, depth: Array) -> Array | None:
         bounds=Bounds(-np.inf, np.where(last, 4, np.inf)),
         options={"presolve": False},
     )
-    if not result.success or result.x[-1] <= 0:
-        return None
-    return right[kept].T @ (result.x[:-1] / singular[kept]) * unit
+    if not result.success:
+        return None, np.nan
+    return right[kept].T @ (result.x[:-1] / singular[kept]) * unit, result.x[-1]

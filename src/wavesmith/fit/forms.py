@@ -89,6 +89,10 @@ def forms(curve: Curve, has_tanh: bool) -> Iterator[Form]:
             middle = float(link.inverse(np.float64(link.low + link.high) / 2))
             yield from (Form(frame, link, _odd(even, centre), middle) for even in (_by_square, _by_size))
         yield Form(frame, link, partial(_by_value, centre if _is_far(curve, centre) else 0))
+    if has_tanh and gate.closed.slope == 0 and gate.opened.slope > 0:
+        # x magnifies the error of a gate that is all but shut, so it is held where that would pass the tolerance.
+        floor = gate.crossing - 0.85 * curve.tolerance / (TANH.error * gate.opened.slope / 2)
+        yield Form(lambda x, s: gate.frame(TANH, node(Op.MAX, x, floor), s), TANH, _odd(_by_square, centre))
     for tolerances in (1.6, 0.6):
         yield from _windowed(curve, gate, *curve.window(tolerances))
 

@@ -23,7 +23,7 @@ from wavesmith.optimize.rules import Context, simplify
 from wavesmith.targets import Feature, Target
 
 # Shares of the tolerance. Each check leaves room for the inputs between those that it tries.
-SOLVED, MODELLED, EMULATED = 0.95, 0.975, 0.985
+SOLVED, MODELLED, EMULATED = 0.97, 0.98, 0.99
 MOST_TERMS = 14
 _DOUBT = 1.15  # an estimate this far above the best may still turn out cheapest
 _CHANCES = 3  # rounding may call for a term or two more than exact arithmetic does

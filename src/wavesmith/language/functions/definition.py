@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -104,6 +104,7 @@ ABSOLUTE = Bound(ACTIVATION.text, lambda ref, args, fmt, precision: ACTIVATION.a
 
 # (site, *arguments) -> a graph of primitives, or None where it does not apply
 Recipe: TypeAlias = Callable[..., Node | None]
+SomeRecipe = TypeVar("SomeRecipe", bound=Recipe)
 
 
 @dataclass
@@ -144,7 +145,7 @@ class Function:
         self.check_arithmetic(args)
         return call(self.name, *args)
 
-    def recipe(self, build: Recipe) -> Recipe:
+    def recipe(self, build: SomeRecipe) -> SomeRecipe:
         self.recipes.append(build)
         return build
 
@@ -172,8 +173,9 @@ def extremes(values: Sequence[Array]) -> tuple[Array, Array]:
     return reduce(np.fmin, values), reduce(np.fmax, values)
 
 
-def at_zero(*others: Array) -> tuple[float]:
-    return (0.0,)
+def at_zero(*others: Array) -> tuple[float, ...]:
+    """With a slope among the arguments, also just above 0: an infinite slope makes the value at 0 itself NaN."""
+    return (0.0, math.ulp(0)) if others else (0.0,)
 
 
 FUNCTIONS: dict[str, Function] = {}

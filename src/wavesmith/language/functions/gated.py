@@ -107,7 +107,7 @@ def _swish_derivative(x: Node, alpha: Node) -> list[Node]:
 @function(
     bound=Bound("6u·max(|ref|, 1, min(|x|, 1/|2·alpha|))", _swish_allowed),
     derivative=_swish_derivative,
-    turning_points=lambda alpha: (np.divide(_silu_lowest(), alpha),),
+    turning_points=lambda alpha: (_silu_lowest() / np.clip(alpha, -1e300, 1e300),),
 )
 def swish(x: Array, alpha: Array) -> Array:
     """x·sigmoid(alpha·x)"""
@@ -161,7 +161,7 @@ def mish(x: Array) -> Array:
 def _mish(site: Site, x: Node) -> Node:
     """The gate is n / (n + 2), with n = e^x·(e^x + 2). x is held where that is 1 and n still fits."""
     grown = natural_exp(site, node(Op.MIN, x, 4.75 if site.fmt is F16 else 16))
-    top = grown * (grown + 2)
+    top = fma(grown, grown, grown + grown)
     share = refined_quotient(top, top + 2) if site.accurate else top * rcp(top + 2)
     return times(site, x, share) if site.precision.keeps_specials else x * share
 

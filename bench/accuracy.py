@@ -13,12 +13,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import wavesmith as ws
+from bench.matrix import markdown_table
+from wavesmith.api.verifying import Options, find_listing
+from wavesmith.gpu import cuda
 from wavesmith.language.functions import FUNCTIONS, public_functions
 from wavesmith.verify import Report
+from wavesmith.verify.fragments import verify_subject
+from wavesmith.verify.samples import Effort
+from wavesmith.verify.subject import Subject, marked
 
 PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
 AMD, NVIDIA = "gfx942", "sm_90"
 PRECISIONS = ("fast", "standard", "accurate")
+DENSE = Effort(random=2**18, per_exponent=2**7, whole_16_bit_rounds=0)
+FAILS = "**fails**"
 ONE_INPUT = [
     name for name in public_functions() if set(FUNCTIONS[name].parameters[1:]) <= FUNCTIONS[name].defaults.keys()
 ]
@@ -30,30 +38,37 @@ class Sweep(NamedTuple):
     precision: str
 
 
-def run(sweep: Sweep, options: argparse.Namespace) -> Report:
+def run(sweep: Sweep, options: argparse.Namespace) -> str:
+    """A cell of the table."""
     start, chosen = time.monotonic(), {}
+    compiled = ws.compile(f"{sweep.function}(x)", sweep.target, precision=sweep.precision)
     if sweep.target == AMD and options.listings:
         chosen["listing"] = options.listings / f"{sweep.function}-{sweep.precision}.json"
-    if not options.prepare:
-        chosen |= {"exhaustive": True, "device": options.device, "push": sweep.target == AMD}
-    report = ws.compile(f"{sweep.function}(x)", sweep.target, precision=sweep.precision).verify(**chosen)
-    print(*sweep, cell(report), f"{time.monotonic() - start:.0f} s", *[report] * (not report.ok), flush=True)
-    return report
+    if options.prepare:
+        return cell(compiled.verify(**chosen))
+    text = cell(compiled.verify(exhaustive=True, device=options.device, **chosen))
+    if fragment := compiled._fragment:
+        subject = Subject(fragment, find_listing(fragment, marked(fragment.asm), Options(**chosen)))
+        if subject.pushes():
+            pushed = verify_subject(compiled._program, subject, DENSE)
+            text += f" ({pushed.error_over_bound:.2f})" if pushed.ok else f" ({cell(pushed)})"
+    print(*sweep, f"{time.monotonic() - start:.0f}s", text, flush=True)
+    return text
 
 
 def cell(report: Report) -> str:
+    place = f"at {report.worst.inputs['x']:.9g}"
     if not report.ok:
-        return f"**fails** at {report.worst.inputs['x']:.9g}"
-    return f"{report.error_over_bound:.3f} at {report.worst.inputs['x']:.9g}" if report.error_over_bound else "exact"
+        return f"{FAILS} {place}"
+    return f"{report.error_over_bound:.3f} {place}" if report.error_over_bound else "exact"
 
 
-def table(reports: Mapping[Sweep, Report], target: str) -> str:
-    rows = [["Function", *(f"`{precision}`" for precision in PRECISIONS)], ["---"] * (1 + len(PRECISIONS))]
-    rows += [[f"`{name}`", *(cell(reports[Sweep(name, target, each)]) for each in PRECISIONS)] for name in ONE_INPUT]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def table(cells: Mapping[Sweep, str], target: str) -> str:
+    rows = ([f"`{name}`", *(cells[Sweep(name, target, each)] for each in PRECISIONS)] for name in ONE_INPUT)
+    return markdown_table(["Function", *(f"`{precision}`" for precision in PRECISIONS)], rows)
 
 
-def page(reports: Mapping[Sweep, Report]) -> str:
+def page(cells: Mapping[Sweep, str], gpu: str) -> str:
     text = f"""# Accuracy
 
 Each cell is the worst error over all 2^32 inputs, f32 in and out, as a share of the function's
@@ -62,16 +77,17 @@ activation, with u = 2^-24, and 8 ULP at `accurate`. `python -m bench.accuracy -
 
 ## {AMD}, emulated
 
-AMD promises its transcendentals to 1 ULP, not to the bit. So every input runs with them correctly rounded, and again
-with each kind 1 ULP off, in every combination of directions. To repeat one cell:
+The sweep rounds each transcendental correctly, but AMD promises them only to 1 ULP. The share in brackets is the worst
+of about a million sampled inputs with each kind 1 ULP off, in either direction. This repeats one cell, and with
+`--push` it tries those errors on every input too:
 
 ```sh
-wavesmith verify "gelu(x)" --target {AMD} --precision standard --exhaustive --push
+wavesmith verify "gelu(x)" --target {AMD} --precision standard --exhaustive
 ```
 
-{table(reports, AMD)}"""
-    if gpu := next((report.label for sweep, report in reports.items() if sweep.target == NVIDIA), None):
-        text += f"\n## {NVIDIA}, on an {gpu}\n\nThe PTX code, run on the GPU itself.\n\n{table(reports, NVIDIA)}"
+{table(cells, AMD)}"""
+    if gpu:
+        text += f"\n## {NVIDIA}, on an {gpu}\n\nThe PTX code, run on the GPU itself.\n\n{table(cells, NVIDIA)}"
     return text
 
 
@@ -90,10 +106,10 @@ def main() -> int:
     names = options.functions or ONE_INPUT
     sweeps = [Sweep(name, target, precision) for precision in PRECISIONS for target in targets for name in names]
     with ThreadPoolExecutor(options.at_once) as threads:
-        reports = dict(zip(sweeps, threads.map(lambda sweep: run(sweep, options), sweeps), strict=True))
+        cells = dict(zip(sweeps, threads.map(lambda sweep: run(sweep, options), sweeps), strict=True))
     if not (options.prepare or options.functions):
-        options.page.write_text(page(reports))
-    return not all(reports.values())
+        options.page.write_text(page(cells, cuda.device_name() if NVIDIA in targets else ""))
+    return any(FAILS in text for text in cells.values())
 
 
 if __name__ == "__main__":

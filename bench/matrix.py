@@ -100,7 +100,7 @@ def try_case(case: Case) -> Result:
     return Result("" if report.ok else str(report), report.slots)
 
 
-def _table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+def markdown_table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     heading = list(heading)
     return "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in [heading, ["---"] * len(heading), *rows])
 
@@ -130,17 +130,17 @@ def page(results: Mapping[Case, Result]) -> str:
 `yes` stands for every output on every target. An empty cell is refused, with a message that names what would work.
 Parameters after `x` are run-time scalars, except `bias`.
 
-{_table(["Expression", *COMPUTES], ([f"`{row.expression}`", *(verdict(row, c) for c in COMPUTES)] for row in ROWS))}
+{markdown_table(["Expression", *COMPUTES], ([f"`{row.expression}`", *(verdict(row, c) for c in COMPUTES)] for row in ROWS))}
 ## Cost of each function
 
 Slots for 8 elements, f32 in and out, setup included (modelled), by gfx number.
 
-{_table(["Expression", *short_targets], ([f"`{row.expression}`", *slots(row, "f32")] for row in ROWS))}
+{markdown_table(["Expression", *short_targets], ([f"`{row.expression}`", *slots(row, "f32")] for row in ROWS))}
 ## Cost of each pack
 
 Slots for 8 elements from f32, setup included (modelled), by gfx number.
 
-{_table(["Output", *short_targets], ([f"`{out}`", *slots(ROWS[0], out)] for out in OUTPUTS))}"""
+{markdown_table(["Output", *short_targets], ([f"`{out}`", *slots(ROWS[0], out)] for out in OUTPUTS))}"""
 
 
 def main() -> int:

@@ -133,6 +133,8 @@ def test_json_goes_to_a_file_and_counts_the_slots_that_the_compiler_does(cli, tm
         ({"jobs": 0, "exhaustive": True}, "from 1"),
         ({"plot": "error.bmp"}, ".png"),
         ({"plot": "no/such/folder/error.png"}, "folder that exists"),
+        ({"scheduler": "tcp://127.0.0.1:port", "exhaustive": True}, "tcp://HOST:PORT"),
+        ({"scheduler": "", "exhaustive": True}, "tcp://HOST:PORT"),
         ({"listing": 3}, "name of a file"),
     ],
 )

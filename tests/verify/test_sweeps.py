@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import pytest
 import wavesmith as ws
 from wavesmith import toolchain
 from wavesmith.language.functions import FUNCTIONS
+from wavesmith.language.program import make_program
+from wavesmith.targets import GFX942
 from wavesmith.verify import exhaustive
 from wavesmith.verify.gpu import _KeepsSubnormals, in_new_process
 from wavesmith.verify.subject import Subject
@@ -78,6 +81,11 @@ def test_a_pool_and_a_cluster_that_loses_a_worker_give_the_same_report(gelu):
 def test_cupy_gives_the_same_report(gelu):
     pytest.importorskip("cupy")
     assert gelu.verify(exhaustive=True, device="cuda") == gelu.verify(exhaustive=True, jobs=1)
+
+
+def test_a_deep_graph_can_be_sent_to_a_worker():
+    program = make_program("t = x;" + "t = t * x + 1;" * 450 + "t", GFX942)
+    assert pickle.loads(pickle.dumps(exhaustive.Sweep(program, None))).program == program
 
 
 def test_cupy_cannot_add_its_flushing_flag():

@@ -14,7 +14,7 @@ import numpy as np
 from wavesmith import toolchain
 from wavesmith.errors import Error, excerpt, unknown
 from wavesmith.fragment import Fragment
-from wavesmith.gpu import cuda
+from wavesmith.gpu import cuda, hip
 from wavesmith.language.program import Program, choose
 from wavesmith.source import read_file
 from wavesmith.verify import Report, plot, saved, verify_device
@@ -51,7 +51,7 @@ class Options:
         self.device = self.device if self.device is None else choose("device", self.device, DEVICES)
         self.listing, self.plot = _path("listing", self.listing), _path("plot", self.plot)
         if self.plot:
-            plot.check_plot(self.plot.suffix[1:].lower())
+            plot.find_kind(self.plot)
         if self.jobs is not None and not (isinstance(self.jobs, Integral) and 1 <= self.jobs <= MAX_JOBS):
             raise Error(f"jobs is a number of processes from 1 to {MAX_JOBS}, not {excerpt(self.jobs)}")
         if not isinstance(self.scheduler, str | None):
@@ -108,8 +108,6 @@ def judge_fragment(program: Program, subject: Subject, options: Options) -> Repo
         cuda.device_name()  # refuses at once where there is no GPU
     report = verify_subject(program, subject)
     if options.device == "hip":
-        from wavesmith.gpu import hip
-
         run = partial(hip.run_fragment, subject.fragment)
         real = verify_device(program, run, hip.device_name(), target=report.target, width=subject.fragment.width)
         findings = tuple(dict.fromkeys(report.findings + real.findings))
@@ -154,7 +152,7 @@ def _finish(program: Program, report: Report, run: Run, code: Code, pushes: list
             report = replace(report, exhaustive=True, pushed=bool(pushes), **score)  # type: ignore[arg-type]
     if options.plot:
         profile = profile or sample_profile(Judge(program), run)
-        _write(plot.draw(report, profile, options.plot.suffix[1:].lower()), options.plot)
+        _write(plot.draw(report, profile, plot.find_kind(options.plot)), options.plot)
     return report
 
 

@@ -246,7 +246,8 @@ def _enclose_numbers(function: Function, operands: list[Interval]) -> Interval:
     values = [function.reference(*probe) for probe in product(*probes)]
     undefined = reduce(np.logical_or, map(np.isnan, values))
     values += function.enclose(*((operand.low, operand.high) for operand in operands))
-    if (undefined & ~np.isnan(values[-1])).any():  # the part that is defined may stop just short of 0
-        for edge, others in product((-_TINY, _TINY), product(*map(ends, operands[1:]))):
+    if (undefined & (operands[0].low < operands[0].high)).any():
+        # What is defined may stop just short of 0, or be the one point of 1 ** NaN.
+        for edge, others in product((-_TINY, _TINY, 1.0), product(*map(ends, operands[1:]))):
             values.append(function.reference(_closest(operands[0], edge), *others))
     return Interval(*extremes(values), undefined)

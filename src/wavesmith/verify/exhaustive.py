@@ -11,6 +11,7 @@ import numpy as np
 from wavesmith.errors import Error
 from wavesmith.formats import Format
 from wavesmith.language.functions.definition import Array
+from wavesmith.language.graph import walk
 from wavesmith.language.program import Program
 from wavesmith.verify.gpu import exact_cupy
 from wavesmith.verify.profile import Profile, make_profile, measure, range_count
@@ -41,6 +42,10 @@ class Sweep:
     pushes: tuple[Push, ...] = ({},)
     on_gpu: bool = False
     profiled: bool = False
+
+    def __getstate__(self) -> dict[str, object]:
+        """Operands go first, so that pickle does not recurse down a deep graph."""
+        return {"_order": walk(output.value for output in self.program.outputs)} | self.__dict__
 
     @property
     def sizes(self) -> Sizes:

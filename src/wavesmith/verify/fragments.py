@@ -28,8 +28,10 @@ def verify_subject(program: Program, subject: Subject, effort: Effort = DEFAULT)
     judge, fragment, pushes = Judge(program), subject.fragment, subject.pushes()
 
     def runs(setting: int) -> list[tuple[Push, Run]]:
-        """The first setting of the scalars gets every push; the others take turns."""
-        chosen = [{}, *pushes] if setting == 0 or not pushes else [pushes[setting % len(pushes)]]
+        """The first setting of the scalars gets the pushes, or a spread of them; the others take turns."""
+        chosen = (
+            [{}, *pushes[:: len(pushes) // 8 | 1]] if setting == 0 or not pushes else [pushes[setting % len(pushes)]]
+        )
         return [(push, partial(subject.run, push=push)) for push in chosen]
 
     with np.errstate(all="ignore"):

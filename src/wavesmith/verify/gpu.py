@@ -6,11 +6,10 @@ is taken out before the first kernel is built, in a process where that changes n
 
 import os
 import pickle
-import signal
-import subprocess
 import sys
 from collections.abc import Generator
 from functools import cache
+from subprocess import PIPE, Popen
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +44,8 @@ def in_new_process(work: Any, sweep: object, parts: list[range]) -> Generator[An
     """`work(sweep, part)` for each part."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
+    # In a session of its own, Ctrl-C reaches only this process, which then ends it.
+    with Popen(command, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True) as child:
         assert child.stdin and child.stdout
         try:
             pickle.dump((work, sweep, parts), child.stdin)
@@ -62,7 +62,6 @@ def in_new_process(work: Any, sweep: object, parts: list[range]) -> Generator[An
 
 
 def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     work, sweep, parts = pickle.load(sys.stdin.buffer)
     for part in parts:
         try:

@@ -22,8 +22,12 @@ class Verdict(NamedTuple):
 
 def judge(program: Program, output: Output, accepted: Accepted, got: Array) -> Verdict:
     """`got` is the output's values in float64."""
+    ratio = _ratio(program, output, accepted, got)
     if output.fmt.is_float:
         limits = _float_limits(program, output, accepted.stored)
+        if accepted.exact is not None and keeps_one_ulp(program, output):
+            limits, ulps = _within_one_ulp(limits, accepted.exact, output.fmt, got)
+            ratio = np.fmax(ratio, ulps)
         right = ((got >= limits.low) & (got <= limits.high)) | (np.isnan(got) & limits.may_be_nan)
         if not output.fmt.fnuz:
             right &= ~_wrong_zero(accepted, got)
@@ -31,11 +35,6 @@ def judge(program: Program, output: Output, accepted: Accepted, got: Array) -> V
         limits = _integer_limits(program, output.fmt, accepted.stored)
         above_low = (got - limits.low) % 2.0**output.fmt.bits  # an end that does not saturate keeps the low byte
         right = (above_low <= limits.high - limits.low) | ((got == 0) & accepted.stored.may_be_nan)
-    ratio = _ratio(program, output, accepted, got)
-    if keeps_one_ulp(program, output):
-        ratio_in_ulps = _ulps_outside(accepted, output.fmt, got)
-        right &= ratio_in_ulps <= 1
-        ratio = np.fmax(ratio, ratio_in_ulps)
     ratio = np.minimum(ratio, 1) if right.all() else np.where(right, np.minimum(ratio, 1), _beyond_one(ratio))
     return Verdict(limits, ratio)
 
@@ -114,13 +113,14 @@ def _ratio(program: Program, output: Output, accepted: Accepted, got: Array) -> 
     return np.fmax(np.fmax(error / (high - reference), -error / (reference - low)), 0.0)
 
 
-def _ulps_outside(accepted: Accepted, fmt: Format, got: Array) -> Array:
-    assert accepted.exact is not None
-    low, high, _ = accepted.exact
-    nearest = np.minimum(np.maximum(got, low), high)
-    ulps = np.abs(got - nearest) / spacing(nearest, fmt)
-    applies = ((low >= SMALLEST_IN_ULPS) | (high <= -SMALLEST_IN_ULPS)) & np.isfinite(ulps)
-    return np.where(applies, ulps, 0.0)
+def _within_one_ulp(limits: Interval, exact: Interval, fmt: Format, got: Array) -> tuple[Interval, Array]:
+    """Narrower limits, and by how many ULPs `got` misses the exact function."""
+    applies = ((exact.low >= SMALLEST_IN_ULPS) | (exact.high <= -SMALLEST_IN_ULPS)) & ~limits.may_be_inf
+    near = exact.widened(spacing(exact.low, fmt), spacing(exact.high, fmt))
+    low = np.where(applies, np.maximum(limits.low, near.low), limits.low)
+    high = np.where(applies, np.minimum(limits.high, near.high), limits.high)
+    closest = np.minimum(np.maximum(got, exact.low), exact.high)
+    return Interval(low, high, limits.also_nan), np.where(applies, np.abs(got - closest) / spacing(closest, fmt), 0.0)
 
 
 def _beyond_one(ratio: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import io
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ _MARKS = (1, 10, 1e4, 1e38)
 _ERROR, _BOUND, _MISS = "#1f6fb2", "#d98200", "#c4122f"
 
 
-def check_plot(kind: str) -> None:
-    """Refuse before the work, not after it."""
+def find_kind(path: Path) -> str:
+    """The picture's format. Called before the work too, so that a refusal is quick."""
+    kind = path.suffix[1:].lower()
     if kind not in KINDS:
-        raise Error(f"a plot's file name ends in {', '.join('.' + each for each in KINDS)}, not {excerpt('.' + kind)}")
+        raise Error(f"a plot's file name ends in {', '.join('.' + each for each in KINDS)}, not {excerpt(path.name)}")
     if find_spec("matplotlib") is None:
         raise Error("plots need Matplotlib: pip install 'wavesmith[plot]'")
+    return kind
 
 
 def draw(report: Report, profile: Profile, kind: str) -> bytes:

@@ -34,7 +34,7 @@ def run_sweep(sweep: Sweep, jobs: int | None, scheduler: str | None, progress: P
         return outcomes
     with _pool(jobs) if scheduler is None else _cluster(scheduler) as executor:
         futures = {executor.submit(sweep_part, sweep, part): part for part in parts}
-        progress(0, total)  # only now: a progress bar's thread must not be running when the pool forks
+        progress(0, total)
         for future in as_completed(futures):
             future.result()
             done += len(futures[future])
@@ -49,6 +49,12 @@ def _pool(jobs: int | None) -> Iterator[Executor]:
     # Forked workers do not import the caller's script again, so it needs no __main__ guard.
     pool = ProcessPoolExecutor(jobs or cores, multiprocessing.get_context("fork" if on_linux else None), _serve_parent)
     try:
+        if on_linux:  # all workers start at the first task, and must be deaf to Ctrl-C from their first moment
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            try:
+                pool.submit(int)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         yield pool
     except BrokenExecutor:
         raise Error("a worker process was killed; if memory ran out, ask for fewer with --jobs") from None
@@ -74,8 +80,13 @@ def _cluster(address: str) -> Iterator[Executor]:
     """Dask gives the parts of a worker that dies to the others."""
     try:
         from distributed import Client, KilledWorker
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise Error("a scheduler needs Dask: pip install 'wavesmith[dask]'") from None
+    try:
+        get_address_host_port(address.strip())
+    except ValueError:
+        raise Error(f"cannot read {excerpt(address)} as a scheduler's address; write tcp://HOST:PORT") from None
     try:
         client = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -86,7 +97,9 @@ def _cluster(address: str) -> Iterator[Executor]:
         executor = client.get_executor(pure=False)
         try:
             yield executor
-        except (KilledWorker, CancelledError, ImportError) as problem:
+        except CancelledError:
+            raise Error(f"the scheduler at {address} went away before the end; start it, and sweep again") from None
+        except (KilledWorker, ImportError) as problem:
             hint = "its workers need this version of wavesmith, and 1 GB each"
             raise Error(f"the cluster at {address} could not finish ({problem!r:.200}); {hint}") from None
         finally:

@@ -50,6 +50,16 @@ def test_interleaving_fills_the_waits_that_one_element_needs():
     assert "s_nop" not in ws.compile("silu(x)", "gfx942").body
 
 
+@pytest.mark.parametrize(
+    ("target", "expression", "most"),
+    [("gfx942", "max(x, y, z)", 8), ("gfx1100", "2 * x + 3 * y", 8), ("gfx1100", "tanh(x) * 0.5 + 0.5", 76)],
+)
+def test_fusions(target, expression, most):
+    compiled = ws.compile(expression, target, precision="fast")
+    assert compiled.slots <= most
+    assert compiled.verify().ok
+
+
 def test_source_modifiers_and_the_clamp_are_free():
     plain, modified = (
         ws.compile(text, "gfx906", precision="fast").slots for text in ("x * y", "clamp(-abs(x) * y, 0, 1)")

@@ -29,9 +29,11 @@ def opcodes(text):
         ("exp2(x * 2 * 4)", {"precision": "fast"}, "exp2(mul(x, 8))"),
         ("x * exp(0)", {}, "x"),
         ("x if 2 > 1 else y", {}, "x"),
+        ("(x * 2 + 3) * 4 + 1", {}, "fma(x, 8, 13)"),
         ("abs(-x)", {}, "abs(x)"),
         # Each of these would change a result.
         ("x + 0", {}, "add(x, 0)"),
+        ("x + 12582912 - 12582912", {}, "add(add(x, 12582912), -12582912)"),
         ("x * 0", {}, "mul(x, 0)"),
         ("x * a * b", {}, "mul(mul(x, a), b)"),
         ("x * 1e30 * 1e30", {}, "mul(mul(x, 1e+30), 1e+30)"),

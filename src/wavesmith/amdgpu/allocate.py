@@ -59,6 +59,7 @@ class _Allocator:
         self.reserved_from: dict[_Slot, float] = {}  # for a result
         self.homes: dict[Value, Register] = {}
         self.neighbours: dict[Value, list[tuple[Ref, int]]] = defaultdict(list)  # sources that it could replace
+        self.fmas: set[Cell] = set()
         self.used = {"v": 0, "s": 0}
         self.instructions = [*code.setup, *code.body]
         for position, instruction in enumerate(self.instructions):
@@ -92,6 +93,8 @@ class _Allocator:
             for half in range(dst.start, dst.start + dst.halves):
                 life = halves.setdefault(divmod(half, 2), [written, written])
                 life[1] = max(life[1], written)
+            if instruction.opcode == "v_fma_f32":
+                self.fmas.add(dst.cell())
             # An addend comes first: in its register, an fma has a shorter encoding.
             sources = sorted(instruction.refs(), key=lambda ref: ref is not instruction.sources[-1])
             self.neighbours[dst.base] += [(ref, dst.start // 2) for ref in sources]
@@ -113,7 +116,8 @@ class _Allocator:
                 self.homes[value] = home
                 for (at, half), life in lives.items():
                     self.reserved_from[home.shifted(at), half] = life[0]
-                    self._wish_backwards(value, at, home.shifted(at))
+                    if half == 0 and (value, at) in self.fmas:
+                        self._wish_backwards(value, at, home.shifted(at))
             else:
                 late += [(Ref(value, 2 * at), register) for at, register in registers.items()]
         for ref, register in late:
@@ -125,7 +129,7 @@ class _Allocator:
             self.reserved_from[register, 0] = self.reserved_from[register, 1] = 2 * position + 1
 
     def _wish_backwards(self, value: Value, at: int, register: Register) -> None:
-        """The last source of a result would do well to be in the result's register already."""
+        """The addend of a result would do well to be in the result's register already."""
         for source, offset in self.neighbours[value]:
             if offset == at:
                 if isinstance(source.base, Value) and source.is_vector:

@@ -150,6 +150,15 @@ def both_limits_keeping_nan(value: Node, context: Context) -> Node | None:
     return None
 
 
+@rule(_FUSE, Op.MIN, Op.MAX, Op.MINIMUM, Op.MAXIMUM)
+def extreme_of_three(value: Node, context: Context) -> Node | None:
+    for inner, other in (value.args, value.args[::-1]):
+        nested = inner.op is value.op and inner.uniform == value.uniform and context.is_unshared(inner)
+        if nested and value.fmt in (F32, I32):
+            return native(f"v_{value.op.name.lower()}3_{value.fmt}", *inner.args, other)
+    return None
+
+
 @rule(_FUSE, Op.CLAMP01)
 def clamp_as_modifier(value: Node, context: Context) -> Node | None:
     (inner,) = value.args

@@ -242,11 +242,28 @@ def distribute_factor(value: Node, context: Context) -> Node | None:
     return None
 
 
+_SMALL_TERM = 16  # a larger one may be there to round, as in x + 1.5·2^23 - 1.5·2^23
+
+
+@rule(FOLDING, Op.ADD)
+def gather_terms(value: Node, context: Context) -> Node | None:
+    """fma(x, a, b) + c = fma(x, a, b + c) for small constants whose sum is exact, as in tanh(x) + 1."""
+    match value.args:
+        case (Node(Op.FMA, (x, a, Node(Op.CONST, _, b))) as inner, Node(Op.CONST, _, c)) if context.is_unshared(inner):
+            rounded = value.fmt.round
+            if c and max(abs(b), abs(c)) <= _SMALL_TERM and rounded(b + c) == rounded(b) + rounded(c):
+                return fma(x, a, b + c)
+    return None
+
+
 @rule(CONTRACTION, Op.ADD)
 def contract(value: Node, context: Context) -> Node | None:
-    """a·b + c in one rounding. A uniform product stays apart: `setup` computes it."""
+    """a·b + c in one rounding. A uniform product stays apart: `setup` computes it.
+
+    Of two products the second is fused, so that the sum can build up in the first input's register.
+    """
     if value.fmt.is_float:
-        for product, c in (value.args, value.args[::-1]):
+        for product, c in (value.args[::-1], value.args):
             if product.op is Op.MUL and context.is_unshared(product) and product.uniform == value.uniform:
                 return node(Op.FMA, *product.args, c)
     return None

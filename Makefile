@@ -23,10 +23,13 @@ test: .venv/installed-dev
 test-torch: .venv-torch/installed
 	$(TORCH_BIN)/pytest -q -n auto $(NEEDS_TORCH)
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev .venv-torch/installed
 	$(BIN)/python -m bench.slots
 	$(BIN)/python -m bench.fit
 	$(BIN)/python -m bench.tool
+	$(BIN)/python -m bench.checker
+	$(BIN)/python -m bench.emulator
+	$(TORCH_BIN)/python -m bench.gemm_peers
 
 # On a machine with an NVIDIA GPU, whose own Python has PyTorch, Triton and CuPy.
 bench-gpu:

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 from wavesmith.errors import Error
 
 if TYPE_CHECKING:
+    from wavesmith.api import export
+    from wavesmith.api.checking import check
     from wavesmith.api.compiling import compile
+    from wavesmith.api.emulating import emulate
+    from wavesmith.api.kernels import elementwise, gemm
 
-__all__ = ["Error", "compile"]
+__all__ = ["Error", "check", "compile", "elementwise", "emulate", "export", "gemm"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `wavesmith --help` never waits for NumPy.

@@ -80,7 +80,7 @@ def emit(
         raise Error(f"a Triton function serves one chip, not {len(chips)}; emit one for each")
     from wavesmith.emit.triton import triton_function
 
-    return triton_function(program_for(chips[0]), chips[0], name)
+    return triton_function(program_for(chips[0]), chips[0], name, width)
 
 
 def miopen(targets: Targets = "all", *, precision: str | float = "fast") -> str:

@@ -37,7 +37,7 @@ PRELUDE = (
     "__device__ inline unsigned wavesmith_zero() {",
     "  unsigned zero = 0;",
     "#ifdef __HIP_DEVICE_COMPILE__",
-    '  WAVESMITH_ONCE asm("" : "+s"(zero));',
+    '  WAVESMITH_ONCE { asm("" : "+s"(zero)); }',
     "#endif",
     "  return zero;",
     "}",
@@ -139,10 +139,10 @@ def _statements(code: Inline, addresses: Mapping[str, str]) -> Iterator[str]:
         filled |= {fragment.seed, fragment.index}
     yield from (f"{_cell(register)} = {bits:#x};" for register, bits in code.literals.items())
     if code.setup.lines:
-        yield from _asm("WAVESMITH_ONCE asm(", code.setup, filled, fragment.constants)
+        yield from _asm("WAVESMITH_ONCE {", code.setup, filled, fragment.constants)
     if code.body.lines:
         outputs = [register for port in fragment.outputs for register in port.registers]
-        yield from _asm("asm(", code.body, filled | set(fragment.constants), outputs)
+        yield from _asm("{", code.body, filled | set(fragment.constants), outputs)
     for port in fragment.outputs:
         yield f"__builtin_memcpy({addresses[port.name]}, &{_cell(port.registers[0])}, {size(port)});"
 
@@ -170,5 +170,5 @@ def _asm(opening: str, block: Block, filled: set[Register], results: Iterable[Re
         ]
     text = (line.replace("\\", "\\\\").replace('"', '\\"') for line in block.lines)
     lists = (", ".join(constraints[True]), ", ".join(constraints[False]), '"vcc"' * block.clobbers_vcc)
-    statement = [opening, *(f'  "{line}\\n"' for line in text), *(f"  : {each}".rstrip() for each in lists), ");"]
-    return ["{", *indented([*before, *statement, *after], "  "), "}"]
+    statement = ["asm(", *(f'  "{line}\\n"' for line in text), *(f"  : {each}".rstrip() for each in lists), ");"]
+    return [opening, *indented([*before, *statement, *after], "  "), "}"]

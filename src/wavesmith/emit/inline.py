@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from wavesmith.amdgpu import Placement, generate
-from wavesmith.emit.text import instructions, with_implicit_vcc
+from wavesmith.emit.text import instructions, short_reach, with_implicit_vcc
 from wavesmith.fragment import Fragment, Register
 from wavesmith.language.program import Program
 from wavesmith.registers import read_registers
@@ -150,8 +150,8 @@ def _block(
             _AFTER_ANYTHING.get(target.family, ())
         )
     lines = [_REGISTERS.sub(placeholder, line) for line in _padded(code, target, shielded)] if code else []
-    if target.has(Feature.WAVE32):  # a short 16-bit compare may not reach the register that LLVM picks
-        lines = [line if "16 " in line else with_implicit_vcc(line) for line in lines]
+    if target.has(Feature.WAVE32):
+        lines = [line if short_reach(line, target) else with_implicit_vcc(line) for line in lines]
     return Block(
         (*_first_registers(sorted(taken_apart)), *lines), operands, any("vcc" in line for line in code), shielded
     )

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 from wavesmith.amdgpu import Placement, generate
 from wavesmith.emit import Fit
 from wavesmith.emit.chips import assembler_switch
-from wavesmith.emit.text import as_file, indented, renamed, split_note, with_implicit_vcc
+from wavesmith.emit.text import as_file, indented, renamed, short_reach, split_note, with_implicit_vcc
 from wavesmith.errors import Error
 from wavesmith.formats import F16, F32, Format
-from wavesmith.fragment import FloatMode
+from wavesmith.fragment import FloatMode, Fragment
 from wavesmith.language.precision import ACCURATE, BOUND_IN_ROUNDOFFS, STANDARD, Precision
 from wavesmith.language.program import make_program
 from wavesmith.targets import Feature, Target, find_target
@@ -30,13 +30,15 @@ MODES = {
     "LEAKY_RELU": "leaky_relu(x, alpha)",
     "ELU": "elu(x, alpha)",
 }
+# Where a mode does not fit in two temporaries. This error grows with |alpha|, as the original's does.
+_FRUGAL = {MODES["ELU"]: "x if x > 0 else alpha * elu(x)"}
 FLOAT_MODE = FloatMode(ieee=False, dx10_clamp=False, f32_denormals=False)
 WAVE_SYMBOL = "WAVESMITH_WAVE"
 
 _TYPES = {"float": F32, "half": F16}
 _EPSILONS = {F32: 1e-6, F16: 2.0**-20}
+_HALF_ADDRESSING = {Feature.SDWA, Feature.SDWA_SCALARS, Feature.TRUE16}
 _SCALARS = ("alpha", "beta", "gamma")
-_SHORT_HALF_REGISTERS = 128  # where registers have named halves, a 32-bit encoding reaches no more
 
 
 def neuron_include(targets: Sequence[Target], precision: Precision, fit: Fit) -> str:
@@ -95,37 +97,43 @@ def _code(
     text: str, temporaries: Sequence[str], fmt: Format, target: Target, precision: Precision, fit: Fit
 ) -> list[str]:
     scalars = [name for name in _SCALARS if name in text]
-    program = make_program(text, target, compute=fmt, scalars=scalars, precision=precision)
-    registers = {"x": "v[_base]"} | {name: f"s[_{name}]" for name in scalars}
+    registers = {"x": "v[_base]", "out": "v[_base]"} | {name: f"s[_{name}]" for name in scalars}
     pool = [f"v[_{name}]" for name in temporaries]
     placement = Placement(32 // fmt.bits, registers, pool, 0, setup=False, mode=FLOAT_MODE)
-    fragments = []
-    for each in dict.fromkeys((program, fit(program, target, placement.width))):
-        with suppress(Error):  # a fit's constants may need more registers
-            fragments.append(generate(each, target, placement))
+
+    def needs_wave_size(fragment: Fragment) -> bool:
+        return any(WAVE_SYMBOL in _in_either_wave_size(line, target)[0] for line in fragment.body.splitlines())
+
+    # A comparison or a choice that addresses one half must name VCC, so the code without those is tried too.
+    whole_registers = replace(target, features=target.features - _HALF_ADDRESSING)
+    fragments: list[Fragment] = []
+    for spelling, chip in product((text, _FRUGAL.get(text)), (target, whole_registers)):
+        if spelling and (chip is target or fragments) and all(map(needs_wave_size, fragments)):
+            program = make_program(spelling, chip, compute=fmt, scalars=scalars, precision=precision)
+            for each in dict.fromkeys((program, fit(program, chip, placement.width))):
+                with suppress(Error):
+                    fragments.append(generate(each, chip, placement))
     if not fragments:
-        return [f'.error "{text} in {fmt} at precision {precision} needs more temporaries than MIOpen gives"']
-    body = min(fragments, key=lambda fragment: fragment.slots).body
+        return [f'.error "at precision {precision} this needs more temporaries than MIOpen gives; export it at fast"']
+    body = min(fragments, key=lambda fragment: (needs_wave_size(fragment), fragment.slots)).body
     lines = renamed(body, {f"_{name}": f"\\{name}" for name in ("base", *temporaries, *scalars)})
-    if target.has(Feature.WAVE32):
-        lines = [each for line in lines for each in _in_either_wave_size(line, target)]
     used = [name for name in ("base", *temporaries) if f"[_{name}+" in body]
     overlap = " || ".join(rf"(\{one}) == (\{other})" for one, other in combinations(used, 2))
     check = [f".if {overlap}", '    .error "the value and each temporary need a register of their own"', ".endif"]
-    return [*(check if overlap else ()), *lines]
+    return [*(check if overlap else ()), *(each for line in lines for each in _in_either_wave_size(line, target))]
 
 
 def _in_either_wave_size(line: str, target: Target) -> list[str]:
     """The assembler cannot be asked for the wave size. So VCC goes unnamed where it can, and by a symbol elsewhere."""
     code, _ = split_note(line)
-    if not re.search(r"\bvcc", code):
+    if not re.search(r"\bvcc", code) or not target.has(Feature.WAVE32):
         return [line]
     short = with_implicit_vcc(code)
     wide, narrow = (re.sub(r"\bvcc(_lo)?", name, code) for name in ("vcc", "vcc_lo"))
-    named = [f"if {WAVE_SYMBOL} == 64", f"    {wide}", ".else", f"    {narrow}", ".endif"]
+    test, choices = f"{WAVE_SYMBOL} == 64", [f"    {wide}", ".else", f"    {narrow}", ".endif"]
     if short == code:
-        return [f".{named[0]}", *named[1:]]
-    if "16 " in code and target.has(Feature.WMMA):
-        reachable = " && ".join(f"({name}) < {_SHORT_HALF_REGISTERS}" for name in re.findall(r"v\[(.*?)\]", code))
-        return [f".if {reachable}", f"    {short}", f".else{named[0]}", *named[1:]]
+        return [f".if {test}", *choices]
+    if limit := short_reach(code, target):
+        reachable = " && ".join(f"({name}) < {limit}" for name in re.findall(r"v\[(.*?)\]", code))
+        return [f".if {reachable}", f"    {short}", f".elseif {test}", *choices]
     return [short]

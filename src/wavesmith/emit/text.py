@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from wavesmith.errors import Error, excerpt
+from wavesmith.targets import Feature, Target
 
 _NOTE_COLUMN = 60
 _SYMBOL = re.compile(r"\b(_\w+)(?:\+0\b|([+-]\d+))?")  # emitters' own symbols start with _
-_VGPR = r"(?:v\d+|v\[[^]]*\]|%\d+)(?:\.[lh])?"
+_VGPR = r"(?:v\d+|v\[[^]]*\]|%\d+)"
 _PLAIN = r"(?!neg\(|-[vs%])[^,|]+"  # the 32-bit encodings have no modifiers
 _SHORT_COMPARE = re.compile(rf"(v_cmp_\w+?)(?:_e32)? vcc(?:_lo)?, ({_PLAIN}, {_VGPR})")
 _SHORT_SELECT = re.compile(rf"(v_cndmask_b32)(?:_e32)? ({_VGPR}, {_PLAIN}, {_VGPR}), vcc(?:_lo)?")
@@ -48,6 +49,11 @@ def with_implicit_vcc(instruction: str) -> str:
     """The 32-bit encodings need not name VCC, and then assemble in both wave sizes."""
     found = _SHORT_COMPARE.fullmatch(instruction) or _SHORT_SELECT.fullmatch(instruction)
     return f"{found[1]}_e32 {found[2]}" if found else instruction
+
+
+def short_reach(instruction: str, target: Target) -> int | None:
+    """How many VGPRs the 32-bit encoding reaches, if not all. From RDNA3 on, one bit picks the half."""
+    return 128 if "16 " in instruction and target.has(Feature.WMMA) else None
 
 
 def indented(lines: Iterable[str], by: str = "    ") -> list[str]:

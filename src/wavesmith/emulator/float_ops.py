@@ -16,6 +16,9 @@ from wavesmith.formats import BF16, F16, F32, F64, Format
 from wavesmith.targets import Feature
 
 
+_BEYOND_SUBNORMALS = F32.encode(2.0**-100)  # a subnormal term cannot change a sum this large
+
+
 def _min(machine: Machine, *values: Array) -> Array:
     signals = machine.mode.ieee and machine.target.has(Feature.MODE_IEEE)
     return reduce(lambda a, b: floats.prefer_number(floats.minimum(a, b), a, b, signals), values)
@@ -132,7 +135,13 @@ def _legacy_fma(a: Array, b: Array, c: Array) -> Array:
 
 
 def mad_f32(a: Array, b: Array, c: Array) -> Array:
-    return floats.flush(a * b, F32.smallest_normal) + c
+    """Rounds twice, and flushes the product, c and the result."""
+    product = a * b
+    total = product + c
+    if ((floats.bits(total) << 1) - 1).min() >= 2 * _BEYOND_SUBNORMALS:  # a zero wraps around, and is right too
+        return total
+    tiny = F32.smallest_normal
+    return floats.flush(floats.flush(product, tiny) + floats.flush(c, tiny), tiny)
 
 
 def _mad_f16(machine: Machine, a: Array, b: Array, c: Array) -> Array:
@@ -146,9 +155,9 @@ _define_floats(F64, floats.fma_f64, "u64", "i32")
 define("mul_legacy_f32 mul_dx9_zero_f32", alike("f32", 2), _legacy_product)
 define("fma_legacy_f32 fma_dx9_zero_f32", alike("f32", 3), _legacy_fma)
 define("fmac_legacy_f32 fmac_dx9_zero_f32", alike("f32", 3), _legacy_fma, accumulates=True)
-define("mad_legacy_f32", alike("f32", 3), lambda a, b, c: mad_f32(_legacy_product(a, b), 1, c), flushes=True)
-define("mad_f32 madak_f32 madmk_f32", alike("f32", 3), mad_f32, flushes=True)
-define("mac_f32", alike("f32", 3), mad_f32, flushes=True, accumulates=True)
+define("mad_legacy_f32", alike("f32", 3), lambda a, b, c: mad_f32(_legacy_product(a, b), 1, c), flushes_factors=True)
+define("mad_f32 madak_f32 madmk_f32", alike("f32", 3), mad_f32, flushes_factors=True)
+define("mac_f32", alike("f32", 3), mad_f32, flushes_factors=True, accumulates=True)
 define("mad_f16 madak_f16 madmk_f16", alike("f16", 3), _mad_f16, modal=True, flushes=True)
 define("mac_f16", alike("f16", 3), _mad_f16, modal=True, flushes=True, accumulates=True)
 define("mad_legacy_f16", alike("f16", 3), _mad_f16, modal=True, flushes=True, keeps_half=False)

@@ -8,7 +8,7 @@ import numpy as np
 from wavesmith.emulator import floats
 from wavesmith.emulator.machine import Array, Machine
 from wavesmith.emulator.opcodes import alike, define, define_comparisons, identity
-from wavesmith.emulator.operands import sign_extend
+from wavesmith.emulator.operands import KINDS, sign_extend
 
 
 def _define_integers(t: str) -> None:
@@ -27,8 +27,9 @@ def _define_integers(t: str) -> None:
     define(f"minmax_{t}", three, lambda a, b, c: np.maximum(np.minimum(a, b), c))
     define(f"maxmin_{t}", three, lambda a, b, c: np.minimum(np.maximum(a, b), c))
     define(f"med3_{t}", three, lambda a, b, c: np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
-    define(f"add_min_{t}", three, lambda a, b, c: np.minimum(a + b, c))
-    define(f"add_max_{t}", three, lambda a, b, c: np.maximum(a + b, c))
+    if not t.endswith("64"):  # their sums saturate
+        define(f"add_min_{t}", three, lambda a, b, c: np.minimum(np.clip(wide(a) + b, *KINDS[t].limits), c))
+        define(f"add_max_{t}", three, lambda a, b, c: np.maximum(np.clip(wide(a) + b, *KINDS[t].limits), c))
     define_comparisons(t)
 
 

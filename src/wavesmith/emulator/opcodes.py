@@ -21,6 +21,7 @@ class Op:
     accumulates: bool = False  # the last source is the destination
     saturates: bool = False  # an integer opcode that honours clamp
     flushes: bool = False  # subnormals are flushed whatever MODE says
+    flushes_factors: bool = False  # so are those of the first two sources; `compute` sees to the rest
     keeps_half: bool | None = None  # on Vega and CDNA1-4; by default, if it has three sources
     reads: int = 0  # the first source is a field of this many bits, picked by op_sel or byte_sel
     writes: int = 0  # so is the result, and the rest of its register is kept

@@ -21,6 +21,10 @@ Observer = Callable[[Instruction, Machine], None]  # called after each instructi
 
 STEP_LIMIT = 50_000  # beyond the length of the code
 
+# glibc keeps freed memory only up to twice the largest block that it has seen freed. Without this one it gives the
+# registers back to the system after each batch, and page faults can take longer than the arithmetic.
+np.empty(31 << 20, np.uint8)
+
 
 def _decode(d: Decoder) -> Step:
     if d.opcode == RAW:

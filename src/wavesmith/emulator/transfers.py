@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +21,7 @@ Locator = Callable[[Machine, int, int], Access]
 
 _CACHE_HINTS = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _BYTES = {"byte": 1, "ubyte": 1, "sbyte": 1, "short": 2, "ushort": 2, "sshort": 2, "dword": 4}
-_ZEROES_OTHER_HALF = (Family.CDNA2, Family.CDNA3, Family.CDNA4)  # as d16 loads do when ECC is on
+_ALWAYS_ECC = (Family.CDNA2, Family.CDNA3, Family.CDNA4)
 
 _VECTOR = re.compile(r"(flat|global|scratch|buffer)_(load|store|atomic)_(\w+)")
 _SCALAR = re.compile(r"s_(buffer_)?load_(\w+)")
@@ -68,6 +69,11 @@ def _as_words(data: np.ndarray, signed: bool) -> list[Array]:
     return list(np.ascontiguousarray(data.view(np.uint32).transpose(2, 0, 1)))
 
 
+@lru_cache(maxsize=1)
+def _declares_ecc(text: str) -> bool:
+    return re.search(r"\.amdgcn_target.*:sramecc\+", text) is not None
+
+
 def _loader(d: Decoder, name: str, destination: Operand) -> Callable[[Machine, np.ndarray], None]:
     """What puts loaded bytes into registers."""
     signed, store = _is_signed(name), d.store(destination, WORDS)
@@ -77,7 +83,7 @@ def _loader(d: Decoder, name: str, destination: Operand) -> Callable[[Machine, n
     if "d16" not in name:
         return lambda machine, data: store(machine, _as_words(data, signed))
     shift = 16 * ("_hi" in name or destination.half == "h")
-    if d.target.family in _ZEROES_OTHER_HALF:
+    if d.target.family in _ALWAYS_ECC or _declares_ecc(d.listing.text):  # d16 loads then zero the other half
         return lambda machine, data: store(machine, [(_as_words(data, signed)[0] & 0xFFFF) << shift])
     insert = d.store_field(destination, shift, 16)
     return lambda machine, data: insert(machine, _as_words(data, signed)[0] & 0xFFFF)

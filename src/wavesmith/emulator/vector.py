@@ -104,6 +104,10 @@ def _plain(d: Decoder) -> tuple[Reader, Writer] | None:
         d.unused.add("op_sel")
 
     readers = [_source(d, op, n, operand, selects) for n, operand in enumerate(sources)]
+    if op.flushes_factors:  # a MAC block uses each factor many times: look for its subnormals once
+        for n, operand in enumerate(sources[:2]):
+            how = (d.opcode, d.instruction.modifiers.get(f"src{n}_sel"), operand.abs, operand.neg, selects[n])
+            readers[n] = d.remembered(operand, how, _flushing(readers[n], op.sources[n], always=True))
     shuffle = lanes.dpp(d) if op.sources[0] is not WORDS else None
     if shuffle:
         readers[0] = shuffle.reader(readers[0])
@@ -299,12 +303,10 @@ def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> tupl
         kind = small if is_small else wide
         read = d.value(operand, kind, high=bool(high))
         read = d.remembered(operand, (operand.abs, operand.neg, kind.name, high), read) if is_small else read
-        readers.append(_flushing(read, kind, always=fused == "mad" and not is_small))
-    if small.fmt is F16 and d.numbers("op_sel_hi", 3)[:2] == [1, 1]:
-        compute: Callable[..., Array] = _exact_mad
-    else:
-        compute = mad_f32 if fused == "mad" else floats.fma_f32
-    op = Op((small if half else wide,), (WORDS,) * 3, compute, flushes=fused == "mad" and not half)
+        readers.append(_flushing(read, kind, always=fused == "mad" and not is_small and len(readers) < 2))
+    product_is_exact = small.fmt is F16 and d.numbers("op_sel_hi", 3)[:2] == [1, 1]
+    compute = mad_f32 if fused == "mad" else _exact_mad if product_is_exact else floats.fma_f32
+    op = Op((small if half else wide,), (WORDS,) * 3, compute)
     return evaluator(d, op, readers), d.store_field(destination, 16 * (half == "hi"), 16) if half else d.store(
         destination
     )

@@ -44,7 +44,7 @@ def run(
     words = words or []
     running.refuse_options(words, [name for parameter in context.command.params for name in parameter.opts])
     if asm is not None:
-        if request != Request(request.target, wave=request.wave) or seed is not None:
+        if request != Request(request.targets, wave=request.wave) or seed is not None:
             raise Error("--asm runs the file as it is; drop the options that say how to compile an expression")
         running.run_assembly(asm, request, words, include or [], assembler.symbols(defsym), trace, steps, json, output)
     elif include or defsym or trace or steps is not None:

@@ -19,7 +19,7 @@ TRIPLE = "amdgcn-amd-amdhsa"
 MAX_CHARACTERS = 32 << 20
 MAX_LINES = 1_000_000  # with includes, and again after .rept and macros
 
-FILES_HEADING = "; files: "
+FILES_HEADING, TARGET_HEADING = "; files: ", "; declared: "  # LLVM prints .amdgcn_target for any code
 LINE_MARK, MACRO_MARK = '.ident\t"@', '.ident\t"@@'  # then FILE:LINE"
 
 _STRING = r'"(?:\\.|[^"\\\n])*+"?'
@@ -28,7 +28,9 @@ _STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"/;]++|{_STRING}|{_BLOCK_COMMENT}|
 _LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
 _COMMENT = re.compile(rf"\A[ \t]*#.*|({_STRING})|{_BLOCK_COMMENT}|(?://|;).*")
 _QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
-_COUNT = re.compile(r"[ \t]+(0x[0-9a-f]{1,16}|[1-9]\d{0,18})\s*(?:$|;|//)", re.I)
+_NUMBER = r"(0x[0-9a-f]{1,16}|[1-9]\d{0,18}|0|[a-z_.][\w.$]*)"
+_COUNT = re.compile(rf"\s*{_NUMBER}\s*(?:(\*|<<)\s*{_NUMBER}\s*)?", re.I)
+_ASSIGNMENT = re.compile(r"(?:\.(?:set|equ)\s+([\w.$]+)\s*,|([\w.$]+)\s*=)(.*)", re.S | re.I)
 _DECLARED = re.compile(rf'^[ \t]*\.amdgcn_target[ \t]+"{TRIPLE}-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
 _WAVE32 = re.compile(r"^[ \t]*\.amdhsa_wavefront_size32[ \t]+([01])\b", re.M)
 _HALF = re.compile(r"\bv(?:\d+|\[[^\]\n]{1,200}\])\.[lh]\b")
@@ -65,13 +67,16 @@ class Source:
     _origins: list[tuple[int, int]] = field(default_factory=list)  # the file and line of each line of `text`
     _scopes: list[_Scope] = field(default_factory=lambda: [_Scope("")])
     _macros: dict[str, int] = field(default_factory=dict)
+    _counts: dict[str, int] = field(default_factory=dict)
     _open_macros: int = 0
     _characters: int = 0
     _lines: int = 0
 
     @property
     def heading(self) -> str:
-        return f"{FILES_HEADING}{json.dumps(self.files)}\n"
+        declared = _DECLARED.search(self.text)
+        target = f"{TARGET_HEADING}{declared[1]}{declared[2]}\n" if declared else ""
+        return f"{FILES_HEADING}{json.dumps(self.files)}\n{target}"
 
     @property
     def settings(self) -> list[str]:
@@ -144,6 +149,16 @@ class Source:
                 return None if path in within else path
         return None
 
+    def _count(self, expression: str) -> int:
+        """The value of the simplest expressions, so that a huge .rept is refused at once; otherwise 0."""
+        found = _COUNT.fullmatch(expression)
+        if found is None or self._open_macros:
+            return 0
+        left, right = (
+            int(term, 0) if term[0].isdigit() else self._counts.get(term, 0) for term in (found[1], found[3] or "1")
+        )
+        return min(left << min(right, 62) if found[2] == "<<" else left * right, 1 << 62)
+
     def _follow(self, word: str, directive: str, rest: str, file: int, line: int) -> bool:
         """Keep count of scopes and of the expansion. True for a statement that may make code."""
         scopes, statements, makes_code = self._scopes, 0, False
@@ -151,8 +166,7 @@ class Source:
             scopes.append(_Scope(".macro", "".join(rest.replace(",", " ").split()[:1])))
             self._open_macros += 1
         elif directive in (".rept", ".rep", ".irp", ".irpc"):
-            count = _COUNT.match(rest) if directive.startswith(".rep") else None
-            scopes.append(_Scope(".rept", repeats=int(count[1], 0) if count else 0))
+            scopes.append(_Scope(".rept", repeats=self._count(rest) if directive.startswith(".rep") else 0))
         elif directive.startswith(".if"):
             scopes.append(_Scope(".if", repeats=0))
         elif _CLOSERS.get(directive) == scopes[-1].kind:
@@ -166,6 +180,10 @@ class Source:
             scopes[-1].repeats = 0
         else:
             statements = self._macros.get(word, 1)
+            if word in self._macros:
+                self._counts.clear()  # it may set them
+            elif assignment := _ASSIGNMENT.match(word + rest):
+                self._counts[assignment[1] or assignment[2]] = self._count(assignment[3]) if len(scopes) == 1 else 0
             makes_code = word in self._macros or not (directive.startswith(_QUIET) or directive in _CLOSERS)
         scopes[-1].statements = min(scopes[-1].statements + statements, MAX_LINES + 1)
         if scopes[0].statements > MAX_LINES:
@@ -189,6 +207,7 @@ def prepare(
         if not (named and isinstance(value, Integral) and -(2**63) <= int(value) < 2**63):
             raise Error(f"defsym gives a symbol's name an integer, not {excerpt(symbol)} = {excerpt(value)}")
         source.flags += ["--defsym", f"{symbol}={int(value)}"]
+        source._counts[symbol] = max(int(value), 0)
     source.add(text, name)
     source.text = "".join(source._rows)
     return source

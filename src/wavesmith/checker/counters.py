@@ -53,7 +53,12 @@ def _split_tickets(op: Op, family: Family) -> tuple[Ticket, ...]:
     return (Ticket(counter, True, queue),)
 
 
-def waits(op: Op) -> dict[str, int]:
+def _largest(counter: str, family: Family) -> int:
+    is_short = family is Family.GCN3 or (counter == "lgkmcnt" and family in GCN)
+    return 7 if counter == "expcnt" else 15 if is_short else 63
+
+
+def waits(op: Op, family: Family) -> dict[str, int]:
     """The most instructions that `op` leaves outstanding on each counter."""
     opcode, instruction = op.opcode, op.instruction
     if not opcode.startswith("s_wait"):
@@ -61,7 +66,8 @@ def waits(op: Op) -> dict[str, int]:
     if opcode == "s_wait_idle":
         return dict.fromkeys(_ALL, 0)
     if opcode == "s_waitcnt":
-        return {counter: int(count, 0) for counter, count in instruction.modifiers.items()}
+        unnamed = {counter: _largest(counter, family) for counter in ("vmcnt", "lgkmcnt")}  # LLVM prints no maximum
+        return unnamed | {counter: int(count, 0) for counter, count in instruction.modifiers.items()}
     counters = [word for word in opcode.split("_")[2:] if word.endswith("cnt")]
     if len(counters) == 2:
         return {counters[0]: instruction.immediate >> 8 & 63, counters[1]: instruction.immediate & 63}
@@ -70,8 +76,7 @@ def waits(op: Op) -> dict[str, int]:
 
 
 def spell_wait(counter: str, count: int, family: Family) -> str:
+    count = min(count, _largest(counter, family) - 1)
     if family in SPLIT:
-        return f"s_wait_{counter} {min(count, 62)}"
-    is_short = family is Family.GCN3 or (counter == "lgkmcnt" and family in GCN)
-    count = min(count, 14 if is_short else 62)
+        return f"s_wait_{counter} {count}"
     return f"s_waitcnt_vscnt null, {count}" if counter == "vscnt" else f"s_waitcnt {counter}({count})"

@@ -153,7 +153,7 @@ def _vector(op: Op, target: Target, banks: tuple[int, ...]) -> None:
     op.writes = union(masks.of(operand, banks[3]) for operand in operands[:results])
     sources = [masks.of(operand, banks[at] if at < 3 else 0) for at, operand in enumerate(operands[results:])]
     if opcode.startswith("v_pk_") and opcode.endswith(("_f32", "_b32")):
-        sources = [_selected(op, at, source) for at, source in enumerate(sources)]
+        sources = [_selected(op, at, source, target) for at, source in enumerate(sources)]
     if "reads_mask" in traits or opcode.startswith("v_div_fmas"):
         is_named = "reads_mask" in traits and len(sources) == 3
         op.lane_mask = sources.pop() if is_named else vcc
@@ -171,7 +171,7 @@ def _vector(op: Op, target: Target, banks: tuple[int, ...]) -> None:
         op.keeps = op.writes & VECTORS
 
 
-def _selected(op: Op, position: int, pair: int) -> int:
+def _selected(op: Op, position: int, pair: int, target: Target) -> int:
     """The registers of a packed-f32 source that op_sel and op_sel_hi choose."""
     operand = op.instruction.operands[position + 1]
     if operand.count != 2:
@@ -180,6 +180,8 @@ def _selected(op: Op, position: int, pair: int) -> int:
     if op.opcode != "v_pk_mov_b32":
         chosen.add(op.bit("op_sel_hi", position, default=True))
     low = (pair & -pair) * (3 if pair & VECTORS else 1)
+    if not (pair & VECTORS or target.has(Feature.PK_F32_SGPR_PAIR)):
+        return low
     return (low if False in chosen else 0) | (pair ^ low if True in chosen else 0)
 
 

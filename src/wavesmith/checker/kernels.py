@@ -18,6 +18,7 @@ REGISTER_LIMIT = Rule("register-limit", "a wave owns only the registers that its
 LDS_LIMIT = Rule("lds-limit", "a workgroup owns only the LDS that its descriptor and its launch declare", _ABI)
 
 _SEPARATE_IDS = (Family.GCN3, Family.VEGA, Family.CDNA1, Family.RDNA2)  # work-item ids in v0, v1 and v2
+_CANCELS = re.compile(r"[sv]_(xor_b|sub_(nc_|co_)?[iu])")
 _COPIES = re.compile(r"[sv]_mov_b|v_(dual_mov|pk_mov|accvgpr|writelane)|scratch_store")
 _ACCESS_BITS = re.compile(r"(?<!tr)_(?:bf|[biuf])(\d+)")
 
@@ -60,7 +61,7 @@ def _needs(op: Op, compiled: bool) -> int:
         return op.reads & ~addend | addend & (addend & -addend)  # its high half, where only the low result is wanted
     if "swaps" in op.traits or "indexed" in op.traits:
         return 0
-    if opcode.startswith(("v_xor_b", "s_xor_b")) and len(set(op.sources)) == 1:
+    if _CANCELS.match(opcode) and len(set(op.sources)) == 1:
         return 0
     return op.reads
 

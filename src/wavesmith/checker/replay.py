@@ -56,7 +56,7 @@ def check_translations(flow: Flow, report: Report, trusts_llvm: bool) -> None:
         for index in range(block.start, block.stop):
             op = flow.ops[index]
             is_vector = op.unit is Unit.VMEM
-            if counts := waits(op):
+            if counts := waits(op, flow.listing.target.family):
                 live = {key: value for key, value in live.items() if not _is_free(key[1], *value[:2], counts)}
             elif broken := [(value, key) for key, value in live.items() if key[0] & op.writes]:
                 (age, _, first), (registers, _) = min(broken, key=lambda item: item[0])

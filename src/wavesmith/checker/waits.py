@@ -31,7 +31,7 @@ _Flight = dict[_Key, tuple[int, int]]
 def check_waits(flow: Flow, report: Report) -> None:
     family, ops = flow.listing.target.family, flow.ops
     issued = {op: tickets(op, family) for op in set(ops)}
-    awaited = {op: waits(op) for op in issued}
+    awaited = {op: waits(op, family) for op in issued}
     eventful = {op for op in issued if issued[op] or awaited[op] or op.opcode.startswith("s_barrier")}
 
     def transfer(block: Block, arriving: _Flight) -> _Flight:
@@ -88,7 +88,10 @@ def call_edges(flow: Flow) -> Callable[[Block], list[int]]:
     """Step over calls of plain arithmetic, so that one caller's loads do not seem to return to another."""
     callees = flow.reach((callee for block in flow.blocks for callee in block.calls), Block.with_callees)
     for block in (flow.blocks[number] for number in callees):
-        if any(op.unit not in (Unit.SALU, Unit.VALU) or waits(op) for op in flow.ops[block.start : block.stop]):
+        if any(
+            op.unit not in (Unit.SALU, Unit.VALU) or op.opcode.startswith("s_wait")
+            for op in flow.ops[block.start : block.stop]
+        ):
             return Block.successors
     return lambda block: [] if block.calls_unseen else block.with_callees()
 
@@ -138,7 +141,9 @@ def check_transfers(flow: Flow, report: Report) -> None:
                 age = min(age + 1, 64)
             elif op in transfers:
                 first = index
-            has_landed = first >= 0 and any(count <= age for counter, count in waits(op).items() if counter in counters)
+            has_landed = first >= 0 and any(
+                count <= age for counter, count in waits(op, family).items() if counter in counters
+            )
             filled = filled or has_landed or (op.unit is Unit.LDS and op.data != 0)
             if _reads_lds(op) and first >= 0:
                 reads[index] = -1 if filled else first

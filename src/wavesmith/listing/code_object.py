@@ -16,7 +16,7 @@ from wavesmith import toolchain
 from wavesmith.errors import Error
 from wavesmith.listing.reader import read_listing
 from wavesmith.listing.records import Instruction, Listing
-from wavesmith.source import FILES_HEADING, LINE_MARK, TRIPLE
+from wavesmith.source import FILES_HEADING, LINE_MARK, TARGET_HEADING, TRIPLE
 from wavesmith.targets import Family, Feature, Target, find_target
 
 _BUNDLES = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
@@ -89,7 +89,7 @@ def disassemble(content: bytes, name: str, target: str | None, wave: int | None)
     }
     rows.update(_instructions(_objdump(content, what, chip), labels))
     text = [FILES_HEADING + json.dumps([name])]
-    text += [f'.amdgcn_target "{declared[0].decode()}"'] if declared else []
+    text += [TARGET_HEADING + declared[0].decode()] if declared else []
     for address in sorted(rows):
         text += [f".org {address}", *(f"{label}:" for label in labels.get(address, ())), *rows[address]]
     text.append(".section .rodata")

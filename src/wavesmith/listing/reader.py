@@ -12,7 +12,7 @@ from wavesmith.errors import Error, excerpt
 from wavesmith.listing.records import RAW, Instruction, Kernel, Listing, Operand, Section
 from wavesmith.listing.symbols import Symbols, UnknownValueError
 from wavesmith.listing.syntax import split
-from wavesmith.source import FILES_HEADING, LINE_MARK, MACRO_MARK, where
+from wavesmith.source import FILES_HEADING, LINE_MARK, MACRO_MARK, TARGET_HEADING, where
 from wavesmith.targets import Family, Target
 
 MAX_INSTRUCTIONS = 500_000
@@ -76,6 +76,8 @@ class _Reader:
                 self.file, self.line, self.macro = self.files[int(number)], int(line), ""
         elif row.startswith(FILES_HEADING):
             self.files = [str(name) for name in json.loads(row.removeprefix(FILES_HEADING))]
+        elif row.startswith(TARGET_HEADING):
+            self.declared = row
         elif fixup := _FIXUP.match(row):
             section.fixups[len(section.instructions) - 1] = int(fixup[1]), fixup[2], fixup[3]
         elif _ENCODING in row and not row.startswith("."):
@@ -106,8 +108,6 @@ class _Reader:
     def _directive(self, directive: str, rest: str, rows: Iterator[str]) -> None:
         if directive in (".text", ".data", ".bss", ".section"):
             self._switch(rest if directive == ".section" else directive)
-        elif directive == ".amdgcn_target":
-            self.declared = rest
         elif directive == ".amdgpu_metadata":
             self.metadata.append("\n".join(_until(".end_amdgpu_metadata", rows)))
         elif directive == ".amdhsa_kernel":

@@ -75,6 +75,8 @@ Each cell is the worst error over all 2^32 inputs, f32 in and out, as a share of
 [bound](functions.md), and the input that gives it. A share of 1 is the most allowed: 6u·max(|ref|, 1) for an
 activation, with u = 2^-24, and 8 ULP at `accurate`. `python -m bench.accuracy --device cuda` writes this page.
 
+Where `exp`, `exp2` and `sqrt` reach 1, the hardware has flushed a subnormal, which their bounds allow for exactly.
+
 ## {AMD}, emulated
 
 The sweep rounds each transcendental correctly, but AMD promises them only to 1 ULP. The share in brackets is the worst

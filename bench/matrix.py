@@ -114,6 +114,7 @@ def page(results: Mapping[Case, Result]) -> str:
         found = (results[Case(row, "f32", out, target)] for target in TARGETS)
         return ["fails" if result.failure else result.slots for result in found]
 
+    support = ([f"`{row.expression}`", *(verdict(row, compute) for compute in COMPUTES)] for row in ROWS)
     passed = sum(not result.failure for result in results.values())
     short_targets = [name.removeprefix("gfx") for name in TARGETS]
     return f"""# What works where
@@ -130,7 +131,7 @@ def page(results: Mapping[Case, Result]) -> str:
 `yes` stands for every output on every target. An empty cell is refused, with a message that names what would work.
 Parameters after `x` are run-time scalars, except `bias`.
 
-{markdown_table(["Expression", *COMPUTES], ([f"`{row.expression}`", *(verdict(row, c) for c in COMPUTES)] for row in ROWS))}
+{markdown_table(["Expression", *COMPUTES], support)}
 ## Cost of each function
 
 Slots for 8 elements, f32 in and out, setup included (modelled), by gfx number.

@@ -47,6 +47,7 @@ class Program:
     def __init__(self, listing: Listing, xp: ModuleType = np) -> None:
         self.listing, self.xp = listing, xp
         self._steps: list[Step | None] = [None] * len(listing.instructions)
+        self._by_text: dict[str, Step] = {}
         self._renumbered: dict[tuple[int, int, int], Step] = {}
 
     def run(
@@ -96,7 +97,7 @@ class Program:
             try:
                 step = steps[place]
                 if step is None:
-                    step = steps[place] = _decode(Decoder(instructions[place], self.listing, place, self.xp))
+                    step = steps[place] = self._decoded(place)
                 if machine.renumbering and any(map(is_vector, instructions[place].operands)):
                     step = partial(renumbering.run, partial(self._renumbered_step, place, machine.renumbering))
                 outcome = step(machine)
@@ -120,6 +121,15 @@ class Program:
             if following in meetings or budget < 0 or (following > place + 1 and len(meetings) > 1):
                 return following, place, budget
             place = following
+
+    def _decoded(self, place: int) -> Step:
+        """Unrolled code repeats itself, and an ALU instruction means the same wherever it lies."""
+        instruction = self.listing.instructions[place]
+        shareable = instruction.opcode.startswith("v_") and not any(each.label for each in instruction.operands)
+        step = self._by_text.get(instruction.text) or _decode(Decoder(instruction, self.listing, place, self.xp))
+        if shareable:
+            self._by_text[instruction.text] = step
+        return step
 
     def _renumbered_step(self, place: int, state: int, index: int) -> Step:
         if (place, state, index) not in self._renumbered:

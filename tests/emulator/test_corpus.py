@@ -5,9 +5,10 @@ import pytest
 from corpus import loader
 from numpy.testing import assert_allclose, assert_array_equal
 
+import wavesmith as ws
 from wavesmith.emulator.launch import launch
 from wavesmith.formats import own_fp8
-from wavesmith.targets import AMD_TARGETS, find_target
+from wavesmith.targets import AMD_TARGETS, GFX942, find_target
 
 GROUPS = 2
 N = 256 * GROUPS
@@ -209,3 +210,12 @@ def test_every_kernel_gives_right_values_and_no_race(target):
             assert launch(listing, named, groups, 256, kernel=name) == []
 
         CHECKS[name](run, np.random.default_rng(1), target)
+
+
+def test_emulate_launches_on_copies_and_refuses_a_race():
+    text, x, sums = loader.assembly(GFX942), np.ones(512, np.float32), np.zeros(2, np.float32)
+    options = {"kernel": "reduce", "args": [sums, x], "groups": 2, "threads": 256}
+    assert_array_equal(ws.emulate(text, "gfx942", **options)[0], [256, 256])
+    assert not sums.any()
+    with pytest.raises(ws.Error, match=r"line \d+: `ds_read.*no barrier between \(line \d+\)"):
+        ws.emulate(text.replace("s_barrier", "s_nop 0"), "gfx942", **options)

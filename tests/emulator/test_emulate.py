@@ -81,6 +81,9 @@ def test_a_call_returns_to_the_end_of_the_code():
         ("", {"agprs": {0: 1}, "target": "gfx1100"}, "no AGPRs"),
         ("", {"exec": 2**64}, "64-bit mask"),
         ("", {"steps": 0}, "at least 1"),
+        ("", {"args": []}, "also give its threads"),
+        ("", {"threads": 64, "vgprs": {}}, "sets the registers itself"),
+        ("s_endpgm", {"threads": 64}, "no .amdhsa_kernel"),
         (None, {}, "as text"),
     ],
 )

@@ -168,3 +168,18 @@ def test_threads_in_three_dimensions(target):
 def test_refusal(body, options, message):
     with pytest.raises(ws.Error, match=message):
         launch(kernel(body), **{"arguments": {}, "groups": 1, "threads": 64} | options)
+
+
+@pytest.mark.parametrize(
+    ("target", "setting", "want"),
+    [("gfx906", "", 0x12340007), ("gfx906", ":sramecc+", 0x12340000), ("gfx942", "", 0x12340000)],
+)
+def test_a_d16_load_zeroes_the_other_half_under_ecc(target, setting, want):
+    body = f""".amdgcn_target "amdgcn-amd-amdhsa--{target}{setting}"
+        s_load_dwordx2 s[4:5], s[0:1], 0
+        v_mov_b32 v1, 7
+        global_load_short_d16_hi v1, v0, s[4:5]
+        global_store_dword v0, v1, s[4:5]"""
+    x = np.array([0x1234], np.uint32)
+    launch(kernel(body, target), {"x": x}, 1, 1)
+    assert x == want

@@ -1,18 +1,21 @@
-"""`ws.emulate`: run any AMD assembly on registers that the caller fills."""
+"""`ws.emulate`: run any AMD assembly on registers that the caller fills, or as a whole kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wavesmith.emulator import launch
 from wavesmith.emulator.fragment import CHUNK_LANES
 from wavesmith.emulator.machine import EXEC, Machine
 from wavesmith.emulator.program import STEP_LIMIT, Program
 from wavesmith.emulator.trace import Trace
 from wavesmith.errors import Error, excerpt
 from wavesmith.fragment import Register
-from wavesmith.listing import assemble
+from wavesmith.listing import Listing, assemble
+from wavesmith.source import choose_target
 from wavesmith.targets import Target, find_target
 
 _ARGUMENTS = {"v": "vgprs", "a": "agprs", "s": "sgprs"}
@@ -20,25 +23,48 @@ _ARGUMENTS = {"v": "vgprs", "a": "agprs", "s": "sgprs"}
 
 def emulate(
     text: str,
-    *,
     target: str,
+    *,
     vgprs: Mapping[int, ArrayLike] | None = None,
     sgprs: Mapping[int, ArrayLike] | None = None,
     agprs: Mapping[int, ArrayLike] | None = None,
     wave: int | None = None,
     exec: ArrayLike | None = None,
-    steps: int = STEP_LIMIT,
-) -> dict[int, np.ndarray]:
+    steps: int | None = None,
+    threads: int | Sequence[int] | None = None,
+    groups: int | Sequence[int] | None = None,
+    args: Sequence[Any] | Mapping[str, Any] | None = None,
+    kernel: str | None = None,
+    lds: int = 0,
+) -> dict[Any, np.ndarray]:
     """Assemble `text` with LLVM and run it. Gives each VGPR that was given or written, as a uint32 for each lane.
 
     A register takes one 32-bit value, or for VGPRs and AGPRs an array with one for each lane, however many. Floats
     give their float32 bits. Other registers hold noise. `exec` is a bool for each lane, or one wave's mask as an
     integer. A loop is stopped with an error after `steps` instructions.
+
+    With `threads`, `text` holds a whole kernel, which is launched on copies of `args` with `lds` bytes of dynamic LDS.
+    The result is then each array of `args` after the run, by its name or position. An LDS race is an error.
     """
-    chip = amd_target(target, wave)
     if not isinstance(text, str):
         raise Error(f"assembly is given as text, not as {excerpt(text)}")
-    given = {}
+    if steps is not None:
+        _check_steps(steps)
+    chip = choose_target(text, amd_target(target, wave), wave)
+    if threads is not None:
+        if any(each is not None for each in (vgprs, sgprs, agprs, exec)):
+            raise Error("a launch sets the registers itself; give `args` with `threads`, or registers without it")
+        options = {"kernel": kernel, "lds": lds, "steps": steps or launch.STEP_LIMIT}
+        buffers, races = run_kernel(assemble(text, chip), args, groups, threads, **options)
+        if races:
+            first, second = races[0].instruction, races[0].other
+            raise Error(
+                f"{first.place}: `{first.text}`: {races[0].message} ({second.place}); ws.check lists every race"
+            )
+        return buffers
+    if lds or any(each is not None for each in (groups, args, kernel)):
+        raise Error("groups, args, lds and a kernel's name describe a launch; also give its threads")
+    given: dict[Register, ArrayLike] = {}
     for file, registers in (("v", vgprs), ("a", agprs), ("s", sgprs)):
         if not isinstance(registers, Mapping | None):
             raise Error(f"{_ARGUMENTS[file]} maps register numbers to values, as in {{0: values}}")
@@ -46,7 +72,7 @@ def emulate(
             if not isinstance(number, Integral):
                 raise Error(f"the keys of {_ARGUMENTS[file]} are register numbers, not {excerpt(number)}")
             given[Register(file, int(number))] = value
-    results = run_registers(Program(assemble(text, chip)), given, exec, steps)
+    results = run_registers(Program(assemble(text, chip)), given, exec, steps or STEP_LIMIT)
     return {register.number: words for register, words in results.items() if register.file == "v"}
 
 
@@ -55,6 +81,24 @@ def amd_target(name: str, wave: int | None) -> Target:
     if not target.is_amd:
         raise Error(f"only AMD assembly is emulated, and {target} is an NVIDIA chip; name one such as gfx942")
     return target
+
+
+def _check_steps(steps: object) -> None:
+    if not isinstance(steps, Integral) or int(steps) < 1:
+        raise Error(f"steps is a count of instructions, at least 1, not {excerpt(steps)}")
+
+
+def run_kernel(
+    listing: Listing, args: Any, groups: Any, threads: Any, **options: Any
+) -> tuple[dict[Any, np.ndarray], list[launch.Race]]:
+    """Launch on copies of a user's arguments. Gives the arrays after the run, and the races."""
+    if not isinstance(args, Mapping | list | tuple | None):
+        raise Error(f"args is a list, or a dict in the kernel's order, of arrays and numbers; not {excerpt(args)}")
+    given = args.items() if isinstance(args, Mapping) else enumerate(args or ())
+    copies = {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in given}
+    named = {key if isinstance(key, str) else f"argument {key}": value for key, value in copies.items()}
+    races = launch.launch(listing, named, 1 if groups is None else groups, threads, **options)
+    return {key: value for key, value in copies.items() if isinstance(value, np.ndarray)}, races
 
 
 def run_registers(
@@ -66,8 +110,7 @@ def run_registers(
 ) -> dict[Register, np.ndarray]:
     """Every register that was given or written: a uint32 for each lane, or for each wave if it is scalar."""
     target = program.listing.target
-    if not isinstance(steps, Integral) or steps < 1:
-        raise Error(f"steps is a count of instructions, at least 1, not {excerpt(steps)}")
+    _check_steps(steps)
     words = {register: _words(register, value, target) for register, value in given.items()}
     on = _lanes_on(exec, target)
     lengths = {str(name): len(value) for name, value in (*words.items(), ("exec", on)) if value.ndim == 1}

@@ -15,7 +15,6 @@ from wavesmith.emulator.operands import KINDS, Kind, from_bits, to_bits
 from wavesmith.formats import BF16, F16, F32, F64, Format
 from wavesmith.targets import Feature
 
-
 _BEYOND_SUBNORMALS = F32.encode(2.0**-100)  # a subnormal term cannot change a sum this large
 
 

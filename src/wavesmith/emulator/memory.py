@@ -110,7 +110,7 @@ class Access:
 
     def __init__(self, machine: Machine, instruction: Instruction, size: int, on: np.ndarray | None) -> None:
         if machine.memory is None:
-            raise Error("this code uses memory, which only a whole kernel has; launch it with its arguments")
+            raise Error("this code uses memory, which only a whole kernel has; launch it with `args` and `threads`")
         self.machine, self.instruction, self.size, self.on = machine, instruction, size, on
         self.memory: Memory = machine.memory
         self.spans: list[Span] = []

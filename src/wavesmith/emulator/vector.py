@@ -298,7 +298,7 @@ def _mixed(d: Decoder, fused: str, half: str | None, narrow: str | None) -> tupl
     """f32 arithmetic on sources that op_sel_hi marks as 16-bit."""
     destination, *sources = d.operands
     wide, small = KINDS["f32"], KINDS[narrow or "f16"]
-    readers = []
+    readers: list[Reader] = []
     for operand, is_small, high in zip(sources, d.numbers("op_sel_hi", 3), d.numbers("op_sel", 3), strict=False):
         kind = small if is_small else wide
         read = d.value(operand, kind, high=bool(high))

@@ -22,16 +22,21 @@ MAX_LINES = 1_000_000  # with includes, and again after .rept and macros
 FILES_HEADING, TARGET_HEADING = "; files: ", "; declared: "  # LLVM prints .amdgcn_target for any code
 LINE_MARK, MACRO_MARK = '.ident\t"@', '.ident\t"@@'  # then FILE:LINE"
 
-_STRING = r'"(?:\\.|[^"\\\n])*+"?'
+_CLOSED_STRING = r"""(?:"(?:\\.|[^"\\\n])*+"|'\\?.')"""
+_STRING = rf"""(?:{_CLOSED_STRING}|["'])"""
 _BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
-_STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"/;]++|{_STRING}|{_BLOCK_COMMENT}|(?://|;).*|/)*+\n?')
+_STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"\'/;]++|{_STRING}|{_BLOCK_COMMENT}|(?://|;).*|/)*+\n?')
 _LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
 _COMMENT = re.compile(rf"\A[ \t]*#.*|({_STRING})|{_BLOCK_COMMENT}|(?://|;).*")
+_STRAY = re.compile(r"""["']|[^\t\n -~]""")  # among operands, these make LLVM loop for ever
 _QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
 _NUMBER = r"(0x[0-9a-f]{1,16}|[1-9]\d{0,18}|0|[a-z_.][\w.$]*)"
 _COUNT = re.compile(rf"\s*{_NUMBER}\s*(?:(\*|<<)\s*{_NUMBER}\s*)?", re.I)
 _ASSIGNMENT = re.compile(r"(?:\.(?:set|equ)\s+([\w.$]+)\s*,|([\w.$]+)\s*=)(.*)", re.S | re.I)
-_DECLARED = re.compile(rf'^[ \t]*\.amdgcn_target[ \t]+"{TRIPLE}-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
+_DECLARED = re.compile(r'^[ \t]*\.amdgcn_target[ \t]+"amd[\w.]+-amd-amdhsa-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
+# What LLVM writes after release 22, which 22 cannot read. Neither changes the code.
+_NEWER_TRIPLE = re.compile(r"\bamdgpu[\da-f.]*-amd-amdhsa-(?:unknown)?-")
+_PREFETCH_SIZE = re.compile(r"\.amdhsa_inst_pref_size [ (]*instprefsize.*")
 _WAVE32 = re.compile(r"^[ \t]*\.amdhsa_wavefront_size32[ \t]+([01])\b", re.M)
 _HALF = re.compile(r"\bv(?:\d+|\[[^\]\n]{1,200}\])\.[lh]\b")
 _DIAGNOSTIC = re.compile(r"^(?:(.*?):(\d+):\d+: |<unknown>:0: )?(error|note): (.*)(?:\n(.*)\n[ \t~]*\^)?", re.M)
@@ -105,6 +110,9 @@ class Source:
             directive = word.lower()
             if raw_until:
                 raw_until = "" if raw_until in row else raw_until
+            elif _STRAY.search(row) and (stray := _STRAY.search(re.sub(_CLOSED_STRING, "", row))):
+                cause = "opens a string that is not closed" if stray[0] in "\"'" else "is not ASCII; retype it"
+                raise Error(f"{where(name, line)}: the character {stray[0]!a} {cause}")
             elif directive == ".include" and (path := self._find(rest, name, within)):
                 self._emit(row[: len(row) - len(rest) - len(word)] + "\n", file, line)  # its labels
                 self.add(read_text(path), str(path), (*within, path))
@@ -209,7 +217,7 @@ def prepare(
         source.flags += ["--defsym", f"{symbol}={int(value)}"]
         source._counts[symbol] = max(int(value), 0)
     source.add(text, name)
-    source.text = "".join(source._rows)
+    source.text = _PREFETCH_SIZE.sub("", _NEWER_TRIPLE.sub(f"{TRIPLE}--", "".join(source._rows)))
     return source
 
 

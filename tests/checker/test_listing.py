@@ -80,6 +80,10 @@ def test_kernels_have_their_descriptor_and_metadata_and_survive_as_text():
     assert read_listing(listing.text, GFX1100) == listing
 
 
+def test_the_triple_of_later_llvm_releases_is_read():
+    assert ws.check('.amdgcn_target "amdgpu9.0a-amd-amdhsa-unknown-gfx90a"\ns_mov_b32 s0, \'"\' ; it\'s "fine') == []
+
+
 def test_a_descriptor_may_use_symbols_that_are_set_later():
     source = "k: s_endpgm\n.rodata\n.amdhsa_kernel k\n.amdhsa_next_free_vgpr max(V, 3)\n.amdhsa_next_free_sgpr S+1\n"
     descriptor = assemble(f"{source}.end_amdhsa_kernel\n.set V, 9\n.set S, V*2", GFX900).kernels["k"].descriptor
@@ -96,6 +100,8 @@ def test_a_descriptor_may_use_symbols_that_are_set_later():
         ('.include "absent.inc"', "line 1: Could not find include file"),
         ('.include "."', "not a regular file"),
         ("s_nop 0 /* open", "line 1: a comment opens"),
+        ('s_nop "0\ns_nop 0', "line 1: .* opens a string"),
+        ("v_add_f32 v0, v1, v2 \u2013 clamp", "line 1: .*u2013. is not ASCII"),
         (".data\ns_nop 0", "put .text before it"),
         ('.amdgcn_target "amdgcn-amd-amdhsa--gfx90a"', "gfx90a"),
         ("s_nop 0".encode("utf-16").decode("latin-1"), "save it as UTF-8"),

@@ -16,13 +16,13 @@ from wavesmith import toolchain
 from wavesmith.errors import Error
 from wavesmith.listing.reader import read_listing
 from wavesmith.listing.records import Instruction, Listing
-from wavesmith.source import FILES_HEADING, LINE_MARK, TARGET_HEADING, TRIPLE
+from wavesmith.source import FILES_HEADING, LINE_MARK, TARGET_HEADING
 from wavesmith.targets import Family, Feature, Target, find_target
 
 _BUNDLES = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 _LINKED_AMDGPU = struct.pack("<HH", 3, 224)  # e_type and e_machine
 _SYMBOL_TABLES, _PROGRAM_BITS, _LOADED, _EXECUTABLE = (2, 11), 1, 2, 4
-_DECLARED = re.compile(TRIPLE.encode() + rb"-[a-z]*-(gfx[0-9a-f]+)((?::(?:xnack|sramecc)[+-])*)")
+_DECLARED = re.compile(rb"amd[a-z0-9.]{3,9}-amd-amdhsa-[a-z]*-(gfx[0-9a-f]+)((?::(?:xnack|sramecc)[+-])*)")
 _ROW = re.compile(r"\t(.*?)\s*// ([0-9A-F]+): ((?:[0-9A-F]{8} ?)+)")
 _OFFSET = re.compile(r"s_(?:add\w*|mov_b32) (?:[^,]+, )+?(?:lit(?:64)?\()?(0x[0-9a-f]+|-?\d+)\)?(?:, (4))?$")
 

@@ -2,9 +2,9 @@
 
 from wavesmith import amdgpu
 from wavesmith.amdgpu.legalize import machine_of
-from wavesmith.formats import F16
+from wavesmith.formats import F16, Format
 from wavesmith.language.functions.definition import Machine
-from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, walk
+from wavesmith.language.graph import TRANSCENDENTALS, Node, Op, const, fma, walk
 from wavesmith.language.program import Program
 from wavesmith.ptx.results import MACHINE, cheapest_results
 from wavesmith.targets import Feature, Target
@@ -32,6 +32,11 @@ def estimate(roots: list[Node], target: Target, width: int) -> float:
         issues = plain + special + _KERNEL_ISSUES
         return max(issues, _SPECIAL_UNIT_CLOCKS * special) + issues / 100
     return plain + _TRANSCENDENTAL_SLOTS * special + sum(value.op is Op.CONST for value in nodes) / 2 / width
+
+
+def term_estimate(fmt: Format, target: Target, width: int) -> float:
+    """What one more term of a polynomial adds to `estimate`, where no transcendental hides it."""
+    return _issues(fma(const(1, fmt), 1, 1), target) + target.is_amd / 2 / width
 
 
 def _issues(value: Node, target: Target) -> float:

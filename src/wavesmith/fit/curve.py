@@ -16,6 +16,7 @@ from wavesmith.language.graph import Node
 
 _MOST_SPLITS = 512  # gaps split in each round of the hunt for narrow features
 _PIECES = 16
+_FAR = 2.0**15  # a span that goes beyond this is as good as unbounded
 
 
 class Line(NamedTuple):
@@ -82,7 +83,7 @@ class Curve:
 
     def _line_at(self, end: float, limit: float) -> Line:
         far, half, near = self.at(np.array([end, end / 2, np.clip(end, -(2.0**32), 2.0**32)])).tolist()
-        if abs(limit) < 1000 or not abs(far - half) > self.tolerance / 4 * max(abs(far), 1):
+        if abs(limit) < _FAR or not abs(far - half) > self.tolerance / 4 * max(abs(far), 1):
             return Line(0, self.tidy(far))
         slope = (far - half) / (end / 2)
         offset = near - slope * np.clip(end, -(2.0**32), 2.0**32)
@@ -100,6 +101,17 @@ class Curve:
         low = x[max(left.argmax() - 1, 0)] if left.any() else -1.0
         high = x[min(len(x) - right[::-1].argmax(), len(x) - 1)] if right.any() else 1.0
         return (float(low), float(high)) if low < high else (float(high) - 1, float(low) + 1)
+
+    @property
+    def is_tame(self) -> bool:
+        """Whether on each side it ends, or has long been straight by the end of its format's range."""
+        x = self.table[0]
+        if len(x) < 2:
+            return False
+        low, high = self.window(1)
+        return (self.span.low > -_FAR or low >= min(x[0] / 32, -1)) and (
+            self.span.high < _FAR or high <= max(x[-1] / 32, 1)
+        )
 
     @cached_property
     def samples(self) -> tuple[Array, Array]:

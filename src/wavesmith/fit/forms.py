@@ -174,7 +174,8 @@ class _Gate(NamedTuple):
         peak = float(rise[np.abs(rise).argmax()])
 
         def rounded(centre: float) -> float:
-            return 0 if abs(centre) < (high - low) / 500 else float(centre)
+            near = (round(centre * steps) / steps for steps in (1, 2))  # such constants are often free
+            return next((each for each in near if abs(each - centre) < (high - low) / 500), float(centre))
 
         if left.slope == right.slope and abs(right.offset - left.offset) < abs(peak) / 8:
             top = Line(left.slope, curve.tidy(left.offset + peak))

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from wavesmith.fit.corridor import Coefficients, Corridor
-from wavesmith.fit.cost import estimate, machine
+from wavesmith.fit.cost import estimate, machine, term_estimate
 from wavesmith.fit.curve import Curve
 from wavesmith.fit.forms import Form, forms
 from wavesmith.fit.model import computed
@@ -43,7 +43,7 @@ def pushes(value: Node) -> list[dict[Op, int]]:
 
 def find_fits(curve: Curve, target: Target, width: int, to_beat: float) -> list[Node]:
     """Graphs of the curve's variable that meet the tolerance in the model, the cheapest by estimate first."""
-    if len(curve.table[0]) < 2:
+    if not curve.is_tame:
         return []
     search = _Search(curve, target, width, to_beat)
     for form in forms(curve, (Op.TANH, F32) in machine(target).natives):
@@ -71,7 +71,8 @@ class _Search:
 
     def consider(self, form: Form) -> None:
         counts = self._affordable(form)
-        if not counts or not (corridor := Corridor(self.curve, form)).may_suffice(counts[-1], SOLVED):
+        corridor = Corridor(self.curve, form)
+        if not corridor.may_suffice(counts[-1], SOLVED):
             return
         fewest = bisect_left(counts[:-1], True, key=lambda terms: corridor.may_suffice(terms, SOLVED))
         pending, chances = list(self.formats), _CHANCES
@@ -90,21 +91,20 @@ class _Search:
                 return
 
     def _affordable(self, form: Form) -> range:
-        """The numbers of terms that cost no more than the limit."""
+        """The numbers of terms that may cost no more than the limit. A lone term needs no powers, so it always may."""
 
-        def cost(terms: int) -> float:
+        def cost(terms: int, fmt: Format) -> float:
             stand_ins = [1 / (3 + index) for index in range(terms + form.divisor_terms)]
-            graphs = (self._build(form, stand_ins[:terms], stand_ins[terms:], fmt) for fmt in self.formats)
-            return min(map(self._estimate, graphs))
+            return self._estimate(self._build(form, stand_ins[:terms], stand_ins[terms:], fmt))
 
-        if cost(1) > self.limit:
-            return range(0)
-        counts = range(1, MOST_TERMS + 1)
-        return counts[: bisect_left(counts, True, 1, key=lambda terms: cost(terms) > self.limit)]
+        most = 1 + max(
+            (self.limit - cost(2, fmt)) / term_estimate(fmt, self.target, self.width) for fmt in self.formats
+        )
+        return range(1, min(max(math.floor(most) + 1, 1), MOST_TERMS) + 1)
 
     def _variants(self, corridor: Corridor, best: Coefficients, fmt: Format) -> Iterator[Node]:
         tidied = [_tidied(term) for term in best.top]
-        scales = [1, 2.0 ** round(1 - math.log2(corridor.unit))] if fmt is F16 else [1]
+        scales = [1, 2.0 ** min(round(1 - math.log2(corridor.unit)), 14)] if fmt is F16 else [1]
         graphs = (self._build(corridor.form, top, best.bottom, fmt, k) for k in scales for top in (tidied, best.top))
         has_ops = (graph for graph in dict.fromkeys(graphs) if self._exists(graph))
         return (graph for graph in has_ops if self._estimate(graph) <= self.limit)

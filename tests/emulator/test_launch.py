@@ -175,7 +175,8 @@ def test_refusal(body, options, message):
     [("gfx906", "", 0x12340007), ("gfx906", ":sramecc+", 0x12340000), ("gfx942", "", 0x12340000)],
 )
 def test_a_d16_load_zeroes_the_other_half_under_ecc(target, setting, want):
-    body = f""".amdgcn_target "amdgcn-amd-amdhsa--{target}{setting}"
+    body = f"""
+        .amdgcn_target "amdgcn-amd-amdhsa--{target}{setting}"
         s_load_dwordx2 s[4:5], s[0:1], 0
         v_mov_b32 v1, 7
         global_load_short_d16_hi v1, v0, s[4:5]

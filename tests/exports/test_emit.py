@@ -31,9 +31,13 @@ def test_hip_functions(target):
 KERNEL many(float *out, const float *x, const float *bias, float scale) {
   for (int at = item() * 8; at < item() * 8 + 8; at += 4) epilogue(x + at, bias + at, scale, out + at);
 }
-KERNEL one(float *out, const float *x, const float *bias) { out[item()] = epilogue(x[item()], bias[item()], lane() & 1); }
+KERNEL one(float *out, const float *x, const float *bias) {
+  out[item()] = epilogue(x[item()], bias[item()], lane() & 1);
+}
 KERNEL doubles(double *x, double *y) { wide(x[item()], y[item()], x[item()], y[item()]); }
-KERNEL narrow(unsigned char *out, const half *x, float v) { if (item() % 3) bytes(x + item() * 3, v, out + item() * 3); }"""
+KERNEL narrow(unsigned char *out, const half *x, float v) {
+  if (item() % 3) bytes(x + item() * 3, v, out + item() * 3);
+}"""
     caller, (x, bias) = HipCaller(source, target), inputs(8)
     got = np.zeros_like(x)
     caller.run("many", got, x, bias, 0.5)
@@ -57,7 +61,8 @@ KERNEL narrow(unsigned char *out, const half *x, float v) { if (item() % 3) byte
 
 MATRIX_CALLER = """
 KERNEL fused(vec<float, SIZE> *d, const vec<half, DEPTH> *a, const vec<half, DEPTH> *b, int raw) {
-  vec<float, SIZE> first = MATRIX(a[item()], b[item()], (vec<float, SIZE>{})), sum = MATRIX(b[item()], a[item()], first);
+  vec<float, SIZE> first = MATRIX(a[item()], b[item()], (vec<float, SIZE>{}));
+  vec<float, SIZE> sum = MATRIX(b[item()], a[item()], first);
   if (raw) { d[item()] = sum; return; }
   float x[SIZE];
   for (int i = 0; i < SIZE; i++) x[i] = sum[i];
@@ -116,7 +121,9 @@ def test_one_hip_header_serves_several_chips_and_no_other():
 def test_hip_stochastic_rounding(target):
     options = {"out": "bf16", "rounding": "stochastic", "width": 4}
     source = ws.export.emit("hip", "x", target.name, **options)
-    kernel = "KERNEL k(__bf16 *out, const float *x, unsigned seed) { epilogue(x + item() * 4, seed, item() * 4, out + item() * 4); }"
+    kernel = """KERNEL k(__bf16 *out, const float *x, unsigned seed) {
+      epilogue(x + item() * 4, seed, item() * 4, out + item() * 4);
+    }"""
     x, got = samples(np.float32, LANES * 4), np.zeros(LANES * 4, np.uint16)
     HipCaller(source + kernel, target).run("k", got, x, 7)
     assert (got == ws.compile("x", target.name, **options).run(x, seed=7).view(np.uint16)).all()

@@ -35,7 +35,8 @@ def joined(target="all", **options):
 def conversion_kernel(char, function="activation", gradient=""):
     kind = TYPES[char][0]
     return f"""
-KERNEL {function}_{gradient}{char}({kind} *d, const {kind} *w, const {kind} *args, Tensile::{gradient}ActivationType_{char} type) {{
+KERNEL {function}_{gradient}{char}({kind} *d, const {kind} *w, const {kind} *args,
+    Tensile::{gradient}ActivationType_{char} type) {{
   if (item() % 5 != 2) d[item()] = {function}(w[item()], type, args[0], args[1]);
 }}"""
 

@@ -37,7 +37,7 @@ PRELUDE = (
     "__device__ inline unsigned wavesmith_zero() {",
     "  unsigned zero = 0;",
     "#ifdef __HIP_DEVICE_COMPILE__",
-    '  WAVESMITH_ONCE { asm("" : "+s"(zero)); }',
+    '  WAVESMITH_ONCE { asm("s_mov_b32 %0, 0" : "=s"(zero)); }',
     "#endif",
     "  return zero;",
     "}",

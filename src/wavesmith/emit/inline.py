@@ -164,7 +164,7 @@ def _idle_slots(waits: Iterable[str]) -> int:
 def _tuples(spans: Iterable[Sequence[Register]]) -> list[tuple[Register, ...]]:
     """Spans that overlap are one operand."""
     groups: list[set[Register]] = []
-    for span in sorted(spans):
+    for span in sorted(spans, key=tuple):
         if groups and span[0] in groups[-1]:
             groups[-1].update(span)
         else:

@@ -13,6 +13,7 @@ from wavesmith.amdgpu import Placement, generate
 from wavesmith.emit.chips import assembler_switch
 from wavesmith.emit.text import as_file, identifier, indented, renamed
 from wavesmith.errors import Error, excerpt
+from wavesmith.formats import F64
 from wavesmith.fragment import Fragment, Port
 from wavesmith.language.program import Program
 from wavesmith.targets import Feature, Target
@@ -92,8 +93,8 @@ class _Macro:
 
     def _variants(self) -> dict[str, Fragment]:
         """By the condition on the arguments, the most particular first."""
-        ports = (*self.program.inputs, *self.program.scalars, *self.program.outputs)
-        has_f64 = any(port.fmt.bits == 64 for port in ports)
+        formats = [leaf.fmt for leaf in (*self.program.inputs, *self.program.scalars)]
+        has_f64 = F64 in (*formats, self.program.arithmetic, *(output.fmt for output in self.program.outputs))
         first = self.program.inputs[0].attr
         variants = {}
         for in_place in (True, False) if first not in self.placement.keep else (False,):

@@ -150,8 +150,8 @@ class Activations:
         places = {"_in": min(source, result)} if overlaps else {"_in": source, "_out": result}
         even = [symbol for symbol, first in places.items() if first.number % 2 == 0]
         has_pairs = count > 1 and kind.fmt.bits >= 32
-        pools = (blocks.pool(file, self._budgets[file]) for file in "vs")
-        shape = Shape(width, shift if overlaps else None, (*even, "_v", "_s") * has_pairs, *pools, keep=not overlaps)
+        vgprs, sgprs = (blocks.pool(file, self._budgets[file]) for file in "vs")
+        shape = Shape(width, shift if overlaps else None, (*even, "_v", "_s") * has_pairs, vgprs, sgprs, not overlaps)
         program = self._fit(activation.program(kind, self._target, self._precision, saturate), self._target, width)
         fragment = blocks.compiled(program, self._target, shape)
         usage = {}

@@ -13,7 +13,7 @@ from wavesmith.fragment import Register
 from wavesmith.targets import Target
 
 _FIRST = f"vgprFirst{EVEN}"
-_PACK_TEMPORARIES = {"v": 4, "s": 2}
+_PACK_TEMPORARIES = {"v": 8, "s": 2}
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """TensileLite's PackData calls, answered in text. The argument names are its own.
 
-Of a struct, only the temporaries are used: its constants are left as they are, since other code reads them.
+A struct's temporaries may be destroyed. Its constants survive, since other code reads them.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from numbers import Integral
 
@@ -18,9 +18,20 @@ from wavesmith.fragment import Register
 from wavesmith.language.program import make_program
 from wavesmith.targets import Feature, Target
 
-_SPELLINGS = {"h": "f16", "b": "bf16", "f8": "fp8", "b8": "bf8", "f8n": "e4m3fnuz", "b8n": "e5m2fnuz"}
+_SPELLINGS = {
+    "s": "f32",
+    "d": "f64",
+    "i": "i32",
+    "h": "f16",
+    "b": "bf16",
+    "f8": "fp8",
+    "b8": "bf8",
+    "f8n": "e4m3fnuz",
+    "b8n": "e5m2fnuz",
+}
 _SATURATIONS = {"NORMAL": "both", "DO_NOTHING": "none", "UPPER": "upper", "LOWER": "lower"}  # numbered from 1
 _TEMPORARY_FIELDS = ("vgprBf16Temp", "vgprFp8Temp", "vgprBF8Temp", "vgprI8Temp0", "vgprI8Temp1")
+_NAN_OR_INF = 0x207  # as a mask of v_cmp_class
 _DRAWN = ".Lwavesmith_drawn"
 
 
@@ -98,8 +109,8 @@ class Packer:
         inputPrefix: str = "",
         prefixOffset: int = 0,
     ) -> str:
-        pools = _temporaries(fp8CVTVgprStruct), _run("s", tmpS01, laneSGPRC, "tmpS01")
-        return self._at(gwvw, destIdx, elementSumIdx, inputPrefix, prefixOffset, *pools)
+        at = partial(self._at, gwvw, destIdx, elementSumIdx, inputPrefix, prefixOffset)
+        return self._borrowing(at, fp8CVTVgprStruct, (), _run("s", tmpS01, laneSGPRC, "tmpS01"))
 
     def bf8(
         self,
@@ -130,8 +141,8 @@ class Packer:
         if alphaScale != 1 and self.target.has(Feature.CVT_SCALE_PK8):
             raise Error(f"alphaScale must be 1, not {excerpt(alphaScale)}; scale the values before the pack")
         index, *spare = _run("v", vgprTmp, 1 if self.target.has(Feature.PRNG) else 3, "vgprTmp")
-        pools = (*_temporaries(fp8CVTVgprStruct), *spare), _run("s", tmpS01, laneSGPRC, "tmpS01")
-        return self._at(gwvw, destIdx, elementSumIdx, inputPrefix, prefixOffset, *pools, index=index)
+        at = partial(self._at, gwvw, destIdx, elementSumIdx, inputPrefix, prefixOffset, index=index)
+        return self._borrowing(at, fp8CVTVgprStruct, spare, _run("s", tmpS01, laneSGPRC, "tmpS01"))
 
     def i8(
         self,
@@ -147,6 +158,21 @@ class Packer:
         pools = _temporaries(i8CVTVgprStruct), _run("s", tmpS01, 1, "tmpS01")
         saturate = find_saturation(SaturateTypeInt8)
         return self._at(gwvw, destIdx, elementSumIdx, inputPrefix, prefixOffset, *pools, saturate=saturate)
+
+    def _borrowing(
+        self, at: Callable[..., str], struct: object, spare: Sequence[Register], sgprs: Sequence[Register]
+    ) -> str:
+        """Where the temporaries are too few, the registers of the struct's constants serve, and are filled again."""
+        vgprs = [*_temporaries(struct), *spare]
+        restore: list[str] = []
+        constants = {"Min": F32.encode(self.fmt.min), "Max": F32.encode(self.fmt.max), "NanInf": _NAN_OR_INF}
+        for name, bits in constants.items():
+            with suppress(Error):
+                return at(vgprs, sgprs) + as_file(restore)
+            for register in _fields(struct, (f"vgprFp8{name}", f"vgprBF8{name}")):
+                vgprs.append(register)
+                restore.append(f"v_mov_b32 {register}, {bits:#x}")
+        return at(vgprs, sgprs) + as_file(restore)
 
     def _at(
         self,
@@ -236,9 +262,14 @@ def _run(file: str, first: object, count: object, what: str) -> tuple[Register, 
     return tuple(blocks.register(file, first, what).shifted(at) for at in range(int(str(count))))
 
 
+def _fields(struct: object, names: Sequence[str]) -> tuple[Register, ...]:
+    """TensileLite marks a register that it has not allocated with -1."""
+    given = {name: struct.get(name, -1) if isinstance(struct, Mapping) else getattr(struct, name, -1) for name in names}
+    return tuple(blocks.register("v", place, name) for name, place in given.items() if place != -1)
+
+
 def _temporaries(struct: object) -> tuple[Register, ...]:
-    fields = struct if isinstance(struct, Mapping) else dict(inspect.getmembers(struct))
-    found = tuple(blocks.register("v", fields[name], name) for name in _TEMPORARY_FIELDS if fields.get(name, -1) != -1)
+    found = _fields(struct, _TEMPORARY_FIELDS)
     if not found:
         raise Error(f"the struct names no temporary; give it one of the fields {', '.join(_TEMPORARY_FIELDS)}")
     return found

@@ -44,7 +44,10 @@ def read_units(path: Path, overrides: Mapping[str, object], numbering: str) -> l
                 raise Error(f"{where}{refusal}") from None
             units += [unit] if unit else []
         if not units:
-            raise Error("ActivationType is none or absent in every problem; set it to all, or give the activation")
+            raise Error(
+                "ActivationType is missing or none in every problem, so TensileLite would apply no activation, even "
+                "with Activation: True; set it to all, or name one with --activation"
+            )
     except Error as refusal:
         raise Error(f"{path}: {refusal}") from None
     return units
@@ -63,7 +66,8 @@ def _load(path: Path) -> object:
     try:
         return yaml.load(yaml.emit(_head(content)), _LOADER)
     except (yaml.YAMLError, ValueError) as problem:
-        raise Error(f"it is not valid YAML: {' '.join(str(problem).split())[:300]}") from None
+        reason = re.sub(r'in "<\w+ string>",', "at", " ".join(str(problem).split()))
+        raise Error(f"it is not valid YAML: {reason[:300]}") from None
 
 
 def _head(content: bytes) -> Iterator[yaml.Event]:
@@ -143,9 +147,9 @@ class _Problem:
         return _BOOLEANS[text]
 
     def _activation(self) -> str | None:
-        text, is_on = self._text("ActivationType"), self._flag("Activation")
-        if text is None and is_on:
-            raise Error("Activation is on, but ActivationType is missing; set it to all, or give the activation")
+        """The type decides: TensileLite asks only that the key Activation be there, whatever its value."""
+        text = self._text("ActivationType")
+        self._flag("Activation")
         try:
             name = catalog.find_name(text or "none")
         except Error as refusal:

@@ -107,7 +107,8 @@ def _swish_derivative(x: Node, alpha: Node) -> list[Node]:
 @function(
     bound=Bound("6u·max(|ref|, 1, min(|x|, 1/|2·alpha|))", _swish_allowed),
     derivative=_swish_derivative,
-    turning_points=lambda alpha: (_silu_lowest() / np.clip(alpha, -1e300, 1e300),),
+    # An infinite alpha makes the value at 0 itself NaN.
+    turning_points=lambda alpha: (np.divide(_silu_lowest(), alpha), -math.ulp(0), math.ulp(0)),
 )
 def swish(x: Array, alpha: Array) -> Array:
     """x·sigmoid(alpha·x)"""

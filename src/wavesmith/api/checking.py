@@ -50,7 +50,7 @@ def check(
     listing = _read(text, target, wave, _several("include", include), defsym, decode)
     found = check_listing(listing, strict=strict, lds=lds)
     if threads is not None:
-        found += _run(listing, () if args is None else args, 1 if groups is None else groups, threads, kernel, lds or 0)
+        found += _run(listing, args, groups, threads, kernel, lds or 0)
     return [one for one in found if one.kind not in ignored]
 
 
@@ -84,16 +84,11 @@ def _read(
 
 
 def _run(listing: Listing, args: Any, groups: Any, threads: Any, kernel: str | None, lds: int) -> list[Finding]:
-    import numpy as np
+    from wavesmith.api.emulating import run_kernel
+    from wavesmith.emulator.launch import StrayAccess
 
-    from wavesmith.emulator.launch import StrayAccess, launch
-
-    if not isinstance(args, Mapping | list | tuple):
-        raise Error(f"args is a list, or a dict in the kernel's order, of arrays and numbers; not {excerpt(args)}")
-    named = args if isinstance(args, Mapping) else {f"argument {place}": value for place, value in enumerate(args)}
-    copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in named.items()}
     try:
-        races = launch(listing, copies, groups, threads, kernel=kernel, lds=lds)
+        _, races = run_kernel(listing, args, groups, threads, kernel=kernel, lds=lds)
     except StrayAccess as stray:
         cure = "bound the address, or turn off the lanes that are past the end"
         return [finding(OUT_OF_BOUNDS, None, stray.instruction, stray.problem, cure)]

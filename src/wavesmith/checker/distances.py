@@ -8,8 +8,8 @@ from wavesmith.checker.findings import Report
 from wavesmith.checker.flow import Block, Flow, nearest
 from wavesmith.checker.hazards import ANY, STATES, Hazard
 
-# An open hazard: its row, the registers in danger, and all else that its wait depends on.
-_Key = tuple[int, int, object]
+# An open hazard: its row, the registers in danger, how long it lasts, and all else that its wait depends on.
+_Key = tuple[int, int, int, object]
 _Open = dict[_Key, tuple[int, int]]  # with the ticks since, and the instruction that opened it
 _CALLER = -1
 
@@ -26,7 +26,14 @@ def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard], trust
     ticks = {op: [clock.ticks(op) for clock in clocks] for op in distinct}
     opens = {
         op: [
-            (row, mask, hazard.exactly and _shape(op)) for row, hazard in enumerate(rows) if (mask := hazard.after(op))
+            (
+                row,
+                mask,
+                min(hazard.wait, hazard.lasts(op)) if hazard.lasts else hazard.wait,
+                hazard.exactly and _shape(op),
+            )
+            for row, hazard in enumerate(rows)
+            if (mask := hazard.after(op))
         ]
         for op in distinct
     }
@@ -46,17 +53,17 @@ def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard], trust
     def transfer(block: Block, live: _Open) -> _Open:
         for index in range(block.start, block.stop):
             op = ops[index]
-            passed, still = ticks[op], {}
+            passed, still = ticks[op], _Open()
             for key, (elapsed, first) in live.items():
                 row = key[0]
                 met = op in exposed[row] and exposed[row][op] & key[1]
                 if met and is_broken(rows[row], met, first, index, elapsed):
                     continue  # one cure mends the later uses too
                 elapsed += passed[clock_of[row]]
-                if elapsed >= rows[row].wait:
+                if elapsed >= key[2]:
                     continue
                 if rows[row].superseded and key[1] & op.writes and (taken := rows[row].after(op)):
-                    key = row, key[1] & ~taken, key[2]
+                    key = row, key[1] & ~taken, *key[2:]
                 if key[1] and (key not in still or elapsed < still[key][0]):
                     still[key] = elapsed, first
             for key in opens[op]:
@@ -66,7 +73,9 @@ def check_distances(flow: Flow, report: Report, hazards: Sequence[Hazard], trust
             return {key: (elapsed + (rows[key[0]].clock is STATES), first) for key, (elapsed, first) in live.items()}
         return live
 
-    from_caller: _Open = {(row, ANY, None): (0, _CALLER) for row, hazard in enumerate(rows) if hazard.opened_by_caller}
+    from_caller: _Open = {
+        (row, ANY, hazard.wait, None): (0, _CALLER) for row, hazard in enumerate(rows) if hazard.opened_by_caller
+    }
     starts = {entry: {} if flow.kernel_entries else from_caller for entry in flow.entries}
     flow.solve(starts, transfer, nearest)
 

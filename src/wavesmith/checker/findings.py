@@ -59,7 +59,7 @@ class Finding:
 
 
 def finding(rule: Rule, first: Instruction | None, second: Instruction, message: str, cure: str) -> Finding:
-    return Finding(rule.name, message, first and Site.of(first), Site.of(second), rule.text, rule.source, cure)
+    return Finding(rule.name, message, Site.of(first) if first else None, Site.of(second), rule.text, rule.source, cure)
 
 
 class Report:

@@ -194,7 +194,7 @@ class Flow:
 
         for block in self.blocks[:]:
             last = block.stop - 1
-            role, pair = exits.get(last), self.ops[last].reads
+            role, pair = exits.get(last, ""), self.ops[last].reads
             places = self._numbers([targets[last]]) if last in targets else []
             is_return = role == "jump" and last not in targets and (pair in returns_by_link or pair == _RETURN_ADDRESS)
             if is_return:
@@ -207,7 +207,7 @@ class Flow:
             if role == "call":
                 block.calls, block.resumes = places, self.block_at.get(block.stop)
             else:
-                block.next = places + (self._numbers([block.stop]) if role in (None, "fork") else [])
+                block.next = places + (self._numbers([block.stop]) if role in ("", "fork") else [])
             block.leaves = role != "end" and (block.stop == len(self.ops) or targets.get(last) == len(self.ops))
 
     def _reverse_postorder(self) -> dict[int, int]:

@@ -34,7 +34,7 @@ def check_trans_use(flow: Flow, report: Report) -> None:
             if not op.valu:
                 live = {} if live and _settles(op) else live
                 continue
-            is_trans, still = "trans" in op.traits, {}
+            is_trans, still = "trans" in op.traits, _Open()
             for (result, transcendentals), (valus, first) in live.items():
                 if met := result & op.reads:
                     message = f"{masks.show(met)}: {op.opcode} reads it too soon after {flow.ops[first].opcode}"
@@ -43,10 +43,12 @@ def check_trans_use(flow: Flow, report: Report) -> None:
                     break
                 if valus < 5 and transcendentals + is_trans < 2:
                     still[result, transcendentals + is_trans] = valus + 1, first
-            live = still | {(op.writes & VGPRS, 0): (0, index)} if is_trans else still
+            if is_trans:
+                still[op.writes & VGPRS, 0] = 0, index
+            live = still
         return live
 
-    flow.solve({entry: {} for entry in flow.entries}, transfer, nearest)
+    flow.solve(dict.fromkeys(flow.entries, _Open()), transfer, nearest)
 
 
 def _reads_apart(op: Op, a: int, b: int) -> bool:
@@ -86,4 +88,4 @@ def check_partial_forwarding(flow: Flow, report: Report) -> None:
                 live = nearest({key: value for key, value in live.items() if key[0] != _WRITTEN}, masked)
         return live
 
-    flow.solve({entry: {} for entry in flow.entries}, transfer, nearest)
+    flow.solve(dict.fromkeys(flow.entries, _Open()), transfer, nearest)

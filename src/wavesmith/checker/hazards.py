@@ -58,6 +58,7 @@ class Hazard:
     wait: int  # the most, where `exactly` tells pairs apart
     exactly: Callable[[Op, Op], int] | None = None
     clock: Clock = STATES
+    lasts: Callable[[Op], int] | None = None  # a tighter `wait` for one instruction; it only saves time
     superseded: bool = False  # a later instruction of the same row takes over the registers that it endangers
     beyond_llvm: bool = False  # LLVM 22 does not keep this rule
     opened_by_caller: bool = False  # the unseen code before a fragment is sure to start it

@@ -134,6 +134,10 @@ _mfma_result, _mfma_addend, _mfma_factors = (when("mfma", part) for part in (res
 _wmma_result = when("wmma", results)
 
 
+def _in_flight(family: Family, mfma: Op) -> int:
+    return 20 if _is_f64(mfma) else passes(mfma, family) + 4
+
+
 def _after_mfma(
     rule: Rule,
     families: tuple[Family],
@@ -141,7 +145,9 @@ def _after_mfma(
     wait: int,
     exactly: Callable[[Op, Op], int] | None = None,
 ) -> Hazard:
-    return Hazard(rule, families, _mfma_result, before, wait, exactly, superseded=True)
+    return Hazard(
+        rule, families, _mfma_result, before, wait, exactly, lasts=partial(_in_flight, families[0]), superseded=True
+    )
 
 
 def _unified_registers(family: Family) -> Iterator[Hazard]:
@@ -150,7 +156,15 @@ def _unified_registers(family: Family) -> Iterator[Hazard]:
     reads = _other(lambda op: op.reads | op.keeps)
     yield _after_mfma(_USE, one, reads, 20, partial(_until_read, family))
     yield _after_mfma(_OVERWRITE, one, _other(results), 20, partial(_until_overwritten, family))
-    yield Hazard(_ADDEND, one, _mfma_addend, _other(results), 15, partial(_until_addend_read, family))
+    yield Hazard(
+        _ADDEND,
+        one,
+        _mfma_addend,
+        _other(results),
+        15,
+        partial(_until_addend_read, family),
+        lasts=partial(passes, family=family),
+    )
     yield _after_mfma(_FACTOR, one, _mfma_factors, 20, partial(_until_written, family))
     yield _after_mfma(_ACCUMULATE, one, _mfma_addend, 18, partial(_until_added, family))
     yield Hazard(_INPUT, one, plain_writes, when("mfma", valu_reads), 2)

@@ -77,7 +77,7 @@ def check_translations(flow: Flow, report: Report, trusts_llvm: bool) -> None:
                 live[op.reads | EXEC * is_vector, op.unit] = 0, is_load, index
         return live
 
-    flow.solve({entry: {} for entry in flow.entries}, transfer, _join)
+    flow.solve(dict.fromkeys(flow.entries, _Sources()), transfer, _join)
 
 
 def _is_free(unit: Unit, age: int, loads: int, counts: dict[str, int]) -> bool:

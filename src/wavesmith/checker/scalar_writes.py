@@ -79,7 +79,7 @@ def check_mask_writes(flow: Flow, report: Report) -> None:
                 report.add(MASK_WRITE, None, first, message, f"put {_wait(MASK_WRITE, counter)} after it")
         return read_as_mask, writes
 
-    flow.solve({entry: (0, {}) for entry in flow.entries}, transfer, _join)
+    flow.solve(dict.fromkeys(flow.entries, (0, _Writes())), transfer, _join)
 
 
 def check_sgpr_rewrites(flow: Flow, report: Report, strict: bool) -> None:
@@ -104,5 +104,7 @@ def check_sgpr_rewrites(flow: Flow, report: Report, strict: bool) -> None:
     own = masks.pairs(masks.union(op.reads for op in set(flow.ops) if op.valu))
     by_caller = _TRACKED if strict or flow.listing.compiled else 0 if flow.kernel_entries else own & _TRACKED
     flow.solve(
-        {entry: (0 if entry in flow.kernel_entries else by_caller, {}) for entry in flow.entries}, transfer, _join
+        {entry: (0 if entry in flow.kernel_entries else by_caller, _Writes()) for entry in flow.entries},
+        transfer,
+        _join,
     )

@@ -60,8 +60,8 @@ def check_waits(flow: Flow, report: Report) -> None:
                     needed = {other[1].counter: least for least, other, _ in sorted(broken, reverse=True)}
                     cure = " and ".join(spell_wait(*wait, family) for wait in sorted(needed.items()))
                     first, verb = flight[key][1], "read" if rule is LOAD_USE else "overwritten"
-                    registers = masks.show(key[2] & (op.reads if rule is LOAD_USE else op.writes))
-                    message = f"{registers}: {verb} by {op.opcode} before {ops[first].opcode} was waited for"
+                    shown = masks.show(key[2] & (op.reads if rule is LOAD_USE else op.writes))
+                    message = f"{shown}: {verb} by {op.opcode} before {ops[first].opcode} was waited for"
                     report.add(rule, first, index, message, f"put {cure} before it")
                     for counter, count in needed.items():  # one cure mends the later uses too
                         busy = retire(counter, count)
@@ -81,7 +81,7 @@ def check_waits(flow: Flow, report: Report) -> None:
                     busy |= registers
         return {key: (age(key), first) for key, (_, first) in flight.items()}
 
-    flow.solve({entry: {} for entry in flow.entries}, transfer, nearest, call_edges(flow))
+    flow.solve(dict.fromkeys(flow.entries, _Flight()), transfer, nearest, call_edges(flow))
 
 
 def call_edges(flow: Flow) -> Callable[[Block], list[int]]:

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
 _NAME = re.compile(r'(?<![\w.$])(?:[A-Za-z_.$][\w.$]*+|"[^"]*")(@[\w@]+)?(\()?')
 _OPERATORS: dict[type, Callable[..., int]] = {
@@ -29,9 +30,19 @@ _OPERATORS: dict[type, Callable[..., int]] = {
     ast.Eq: lambda a, b: -(a == b),
     ast.NotEq: lambda a, b: -(a != b),
 }
+
+
+def _largest(*values: int) -> int:
+    return max(values)
+
+
+def _either(*values: int) -> int:
+    return reduce(operator.or_, values)
+
+
 _FUNCTIONS: dict[str, Callable[..., int]] = {
-    "max": lambda *values: max(values),
-    "or": lambda *values: int(any(values)),
+    "max": _largest,
+    "or": _either,
     "alignto": lambda value, step: -(-value // step) * step,
     "totalnumvgprs": lambda agprs, vgprs: -(-vgprs // 4) * 4 + agprs if agprs else vgprs,
     # Only compiler output has this one, and there it cancels out or sets a field that nothing here reads.

@@ -84,3 +84,12 @@ def test_refusal(cli, words, message):
 def test_a_file_that_is_no_array(cli, tmp_path, content):
     (tmp_path / "x.npy").write_bytes(content)
     assert "as an array of numbers" in cli("run", "x", tmp_path / "x.npy", *CHIP).err
+
+
+def test_registers_from_files_and_at_their_limits(cli, tmp_path):
+    (tmp_path / "copy.s").write_text("v_mov_b32 v1, v0")
+    np.save(tmp_path / "empty.npy", np.zeros(0, np.uint32))
+    words = ("run", "--asm", tmp_path / "copy.s", "--json", *CHIP)
+    assert json.loads(cli(*words, tmp_path / "empty.npy").out)["registers"]["v1"] == []
+    assert json.loads(cli(*words, "-0,-1,0x10").out)["registers"]["v1"] == [0, 2**32 - 1, 16]
+    assert "32-bit" in cli(*words, "9" * 30).err

@@ -3,7 +3,8 @@
 import io
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from wavesmith.cli.request import Request
 from wavesmith.emulator.program import STEP_LIMIT, Program
 from wavesmith.emulator.trace import Trace, register_name
 from wavesmith.errors import Error, excerpt, unknown
-from wavesmith.formats import Format, find_format
+from wavesmith.formats import F32, Format, find_format
 from wavesmith.fragment import Register
 from wavesmith.listing import assemble
 from wavesmith.registers import read_registers
@@ -66,22 +67,17 @@ def _load(name: str, items: Sequence[str]) -> np.ndarray | None:
     if len(items) > 1:
         raise Error(f"{name} takes one .npy file, or numbers; name each input, as in x=a.npy bias=b.npy")
     try:
-        return np.lib.format.open_memmap(Path(items[0]).expanduser(), "r")
+        return np.asarray(np.lib.format.open_memmap(Path(items[0]).expanduser(), "r"))
     except OSError as problem:
         raise Error(f"cannot read {items[0]}: {problem.strerror}") from None
     except (ValueError, EOFError) as problem:
         raise Error(f"cannot read {items[0]} as an array of numbers saved by numpy.save: {problem}") from None
 
 
-def _number(name: str, text: str) -> int | float:
-    text = text.replace("\N{MINUS SIGN}", "-")
-    for read in (int, float, lambda text: int(text, 0)):
-        try:
-            number = read(text)
-        except ValueError:
-            continue
-        if isinstance(number, float) or abs(number) < 2**63:
-            return -0.0 if number == 0 and text.startswith("-") else number
+def _number(name: str, text: str, readers: Sequence[Callable[[str], int | float]]) -> int | float:
+    for read in readers:
+        with suppress(ValueError, OverflowError):
+            return read(text.replace("\N{MINUS SIGN}", "-"))
     raise Error(f"{name} takes numbers or a .npy file, and {excerpt(text)} is neither")
 
 
@@ -90,7 +86,7 @@ def _input(name: str, items: Sequence[str], fmt: Format) -> np.ndarray:
     if loaded is None:
         if not items:
             raise Error(f"{name} has no value; write {name}=1,2,3")
-        return np.array([_number(name, item) for item in items], float)
+        return np.array([_number(name, item, (float, lambda text: float(int(text, 0)))) for item in items])
     if loaded.dtype.kind == "V" and not loaded.dtype.names:  # as numpy.save stores bf16 and fp8: with no type
         if loaded.dtype.itemsize != fmt.dtype.itemsize or fmt.dtype.isbuiltin == 1:
             raise Error(f"{items[0]} does not say what type it holds; name it, as in --format {name}=bf16")
@@ -164,12 +160,12 @@ def _register_values(name: str, items: Sequence[str]) -> Any:
     loaded = _load(name, items)
     if loaded is not None:
         return loaded
-    numbers = [_number(name, item) for item in items]
+    numbers = [_number(name, item, (int, float, lambda text: int(text, 0))) for item in items]
     if not numbers:
         raise Error(f"{name} has no value; write {name}=1.0,2.0")
     if any(isinstance(number, float) for number in numbers):
         with np.errstate(over="ignore"):
-            words = np.array(numbers, np.float32).view(np.uint32).tolist()
+            words = _input(name, items, F32).astype(np.float32).view(np.uint32).tolist()
         numbers = [
             number if "x" in item.lower() else word for item, number, word in zip(items, numbers, words, strict=True)
         ]
@@ -212,7 +208,7 @@ def run_assembly(
     trace = Trace(min(lanes, _SHOWN_LANES + 1) if not json else lanes) if traces else None
     found = emulating.run_registers(Program(listing), given, exec_mask, STEP_LIMIT if steps is None else steps, trace)
     results = {
-        register_name(register): words[:1] if lanes == 1 and (words == words[0]).all() else words
+        register_name(register): words[:1] if lanes == 1 and (words == words[:1]).all() else words
         for register, words in found.items()
     }
     if _write_arrays(results, json, path):

@@ -1,7 +1,7 @@
 """Verify a whole kernel at one size: check its code, run it on seeded values, and judge every result."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from wavesmith.checker import check_listing
 from wavesmith.errors import Error
 from wavesmith.formats import Format
 from wavesmith.kernels.request import Request, Shape
+from wavesmith.language.graph import Op, leaf, rebuild
+from wavesmith.language.program import Program
 from wavesmith.listing import Listing
 from wavesmith.verify.kernels import judge
 
@@ -68,7 +70,7 @@ def sample(request: Request, m: int, n: int, k: int) -> tuple[list[np.ndarray], 
     factors = list(map(factor, request.dtypes, (m, n * len(request.products)), scales))
     shapes = {Shape.MATRIX: (m, n), Shape.ROWS: (m, 1), Shape.COLS: (1, n)}
     values = {name: operand(tensor.fmt, shapes[tensor.shape]) for name, tensor in request.inputs.items()}
-    return factors, values | {leaf.attr: operand(leaf.fmt, ()) for leaf in request.program.scalars}
+    return factors, values | {each.attr: operand(each.fmt, ()) for each in request.program.scalars}
 
 
 def wrong_results(request: Request, factors: list[np.ndarray], values: Mapping[str, np.ndarray], got: Any) -> list[str]:
@@ -78,7 +80,16 @@ def wrong_results(request: Request, factors: list[np.ndarray], values: Mapping[s
         a, w = (each.astype(np.float64) for each in factors)
         product, count = a @ w.swapaxes(-1, -2), len(request.products)
         parts = [product[..., 0::2], product[..., 1::2]] if request.interleaved else np.split(product, count, -1)
-        formats = {leaf.attr: leaf.fmt for leaf in request.program.inputs}
+        formats = {each.attr: each.fmt for each in request.program.inputs}
         products = {name: part.astype(formats[name].dtype) for name, part in zip(request.products, parts, strict=True)}
     results = got if isinstance(got, tuple) else (got,)
-    return judge(request.program, {**products, **values}, results, request.quantize, request.amax)
+    return judge(_with_uniform_rows(request), {**products, **values}, results, request.quantize, request.amax)
+
+
+def _with_uniform_rows(request: Request) -> Program:
+    """A row's value is a scalar along its row, and may be folded or inverted as one."""
+    program = request.program
+    rows = {each: leaf(Op.SCALAR, each.attr, each.fmt) for each in program.inputs if each.attr in request.rows}
+    values = rebuild((output.value for output in program.outputs), lambda old, new: rows.get(old, new))
+    outputs = (replace(output, value=value) for output, value in zip(program.outputs, values, strict=True))
+    return replace(program, outputs=tuple(outputs))

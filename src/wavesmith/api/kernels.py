@@ -59,10 +59,16 @@ def gemm(
     """
     if dtype is None:
         raise Error("dtype is the format of a and w, such as 'bf16'; for no product, use ws.elementwise")
-    roles = {"rows": rows, "cols": cols, "scalars": scalars, "formats": formats, "gate_layout": gate_layout}
-    meaning = {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
+    said: dict[str, Any] = {
+        "rows": rows,
+        "cols": cols,
+        "scalars": scalars,
+        "formats": formats,
+        "gate_layout": gate_layout,
+    }
+    said |= {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
     request = make_request(
-        expression, find_target(target, wave), dtype=dtype, out=out, quantize=quantize, amax=amax, **roles, **meaning
+        expression, find_target(target, wave), dtype=dtype, out=out, quantize=quantize, amax=amax, **said
     )
     if not isinstance(waves, Integral | None):
         raise Error(f"waves is the number in a workgroup, such as 4; got {excerpt(waves)}")
@@ -92,11 +98,9 @@ def elementwise(
 
     The arguments are those of `gemm`. `quantize` may also be "token": one f32 scale for each row.
     """
-    roles = {"rows": rows, "cols": cols, "scalars": scalars, "formats": formats}
-    meaning = {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
-    request = make_request(
-        expression, find_target(target, wave), out=out, quantize=quantize, amax=amax, **roles, **meaning
-    )
+    said: dict[str, Any] = {"rows": rows, "cols": cols, "scalars": scalars, "formats": formats}
+    said |= {"compute": compute, "precision": precision, "rounding": rounding, "saturate": saturate}
+    request = make_request(expression, find_target(target, wave), out=out, quantize=quantize, amax=amax, **said)
     return Kernel(_build(request, checked_name(name), None, None))
 
 

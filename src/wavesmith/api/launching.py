@@ -57,7 +57,7 @@ def prepare(built: Built, arrays: Sequence[object], given: Mapping[str, object])
 
     arguments: dict[str, Any] = {"seed": np.uint32(seed)}
     if request.products:
-        a, w = (_converted(name, *each) for name, *each in zip("aw", arrays, request.dtypes, strict=True))
+        a, w = map(_factor, "aw", arrays, request.dtypes)
         shape = _product_shape(request, a, w)
         arguments["K"] = _size("K", a.shape[-1])
     else:
@@ -68,9 +68,10 @@ def prepare(built: Built, arrays: Sequence[object], given: Mapping[str, object])
     batches, m, n = (1, math.prod(full[:-1]), full[-1]) if folds else (math.prod(full[:-2]), *full[-2:])
     arguments |= {"M": _size("M", m), "N": _size("N", n)}
     grid = built.grid(m, n, batches)
-    if all(grid) and max(grid[1:]) > LARGEST_GRID:
-        most = f"{LARGEST_GRID:,} batches and {LARGEST_GRID * built.tile[1]:,} columns"
-        raise Error(f"a launch covers at most {most}, not {batches:,} and {n:,}; reshape the arrays, or split them")
+    limits = {"rows": (m, (2**32 - 1) // built.threads * built.tile[0]), "batches": (batches, LARGEST_GRID)}
+    for what, (size, most) in (limits | {"columns": (n, LARGEST_GRID * built.tile[1] or n)}).items():
+        if all(grid) and size > most:
+            raise Error(f"a launch covers at most {most:,} {what}, not {size:,}; reshape the arrays, or split them")
 
     def add(tensor: Tensor, array: np.ndarray, own: Sizes) -> None:
         """`array` broadcasts to the batches of `own`."""
@@ -105,6 +106,17 @@ def _converted(name: str, given: Any, fmt: Format) -> np.ndarray:
     if own is not fmt and own.bits < 32 and fmt.bits < 32:
         raise Error(f"{name} is {own}, but the kernel was made for {fmt}; convert it, or make the kernel for {own}")
     return as_format(name, given, fmt)
+
+
+def _factor(name: str, given: Any, fmt: Format) -> np.ndarray:
+    """A matrix is never rounded behind the user's back: its product would not be the one that was asked for."""
+    converted = _converted(name, given, fmt)
+    if converted.dtype != np.asarray(given).dtype and not np.array_equal(
+        converted.astype(float), given, equal_nan=True
+    ):
+        way_out = f"round it first, with .astype({fmt.dtype.type.__module__}.{fmt.dtype.name})"
+        raise Error(f"{name} is {np.asarray(given).dtype}, with values that the kernel's {fmt} cannot hold; {way_out}")
+    return converted
 
 
 def _size(name: str, size: int) -> np.int32:

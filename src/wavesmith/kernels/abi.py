@@ -51,6 +51,7 @@ class Entry:
 
     def __init__(self, code: Builder, request: Request) -> None:
         self.code, self.arguments, target = code, lay_out(request), code.target
+        self.assumptions: list[str] = []  # about the arguments, for the kernel's header
         self._kernarg, self.thread = code.claim(Regs("s", 0, 2)), code.claim(Regs("v", 0))
         if target.family is Family.CDNA5:  # as LLVM starts every kernel
             code.block(["v_nop", "v_nop", "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"], [], [])
@@ -75,7 +76,7 @@ class Entry:
                 isa.add(self.code, own, self.code.value("s_mul_i32", group, extent), own)
 
     def locate(self, wanted: Sequence[tuple[Tensor, Regs]]) -> list[tuple[Regs, Regs | None]]:
-        """For each tensor, a pointer to the given element of its first row in this batch, and its row stride in bytes."""
+        """For each tensor: a pointer to the given element of this batch's first row, and the row stride in bytes."""
         code, located = self.code, []
         batch = code.value("v_mov_b32", self.batch)
         for start in range(0, len(wanted), 6):  # so many are loaded together
@@ -120,7 +121,7 @@ def finish(entry: Entry, request: Request, name: str, tile: tuple[int, ...], thr
     body = (line if line.endswith(":") else f"    {line}" for line in waits.resolve(code.ops, target))
     symbol = f'"{name}"'  # quoted, since it may be a word of the assembler's own
     lines = [
-        *_header(request, entry.arguments, tile, threads),
+        *_header(request, entry, tile, threads),
         f'.amdgcn_target "amdgcn-amd-amdhsa--{target}"',
         ".amdhsa_code_object_version 5",
         ".text",
@@ -143,7 +144,7 @@ def finish(entry: Entry, request: Request, name: str, tile: tuple[int, ...], thr
     return Built(request, name, "\n".join(lines) + "\n", entry.arguments, tile, threads, lds_bytes, _vgprs(code))
 
 
-def _header(request: Request, arguments: dict[str, Argument], tile: tuple[int, ...], threads: int) -> list[str]:
+def _header(request: Request, entry: Entry, tile: tuple[int, ...], threads: int) -> list[str]:
     program, target = request.program, request.target
     columns = f"ceil(N / {tile[1]})" if tile[1] else 1
     rows = [("target", f"{target}, wave{target.wave}")]
@@ -155,7 +156,8 @@ def _header(request: Request, arguments: dict[str, Argument], tile: tuple[int, .
     rows.append(("precision", f"{program.precision}, in {program.arithmetic} arithmetic"))
     rows += [("quantize", request.quantize)] if request.quantize else []
     rows.append(("launch", f"(ceil(M / {tile[0]}), {columns}, batch) workgroups of {threads} threads, no dynamic LDS"))
-    rows += [("argument", f"{each.offset:>4}  {each.type:<10}{each.name}") for each in arguments.values()]
+    rows += [("argument", f"{each.offset:>4}  {each.type:<10}{each.name}") for each in entry.arguments.values()]
+    rows += [("assumes", assumption) for assumption in entry.assumptions]
     rows += [("amax", "set it to 0 before the launch")] * request.amax
     return [f"// wavesmith: {program.text}", *(f"// {name:<11}{text}" for name, text in rows)]
 

@@ -4,7 +4,8 @@ A wave that lies wholly inside the matrix runs code with no masks. The others ru
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,11 +14,10 @@ from wavesmith.kernels.abi import Entry
 from wavesmith.kernels.builder import Regs
 from wavesmith.kernels.isa import log2
 from wavesmith.kernels.peaks import Peak, across_lanes
+from wavesmith.kernels.quantizer import Quantizer
 from wavesmith.kernels.request import Request, Shape, Tensor
 from wavesmith.kernels.stages import Instance, Programs, compile_stage, words
 from wavesmith.kernels.tiling import RUN
-
-_LOW_BYTES = 0x06040200  # the selector of v_perm_b32 that takes bytes 0 and 2 of two registers
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,8 @@ class Epilogue:
         self.entry, self.code, self.request, self.share, self.comforts = entry, entry.code, request, share, comforts
         files = (*((name, file) for name in request.products), *((name, "v") for name in request.rows))
         self.held = request.cols if share.rows > 1 and comforts.holds_cols else ()
-        self.stages = {"value": compile_stage(programs.value, request.target, RUN, files, self.held)}
-        if programs.scale and programs.code:
-            self.stages["scale"] = compile_stage(programs.scale, request.target, 1)
-            self.stages["code"] = compile_stage(programs.code, request.target, RUN, (("factor", "v"),))
+        self.programs, self.stage = programs, compile_stage(programs.value, request.target, RUN, files, self.held)
+        entry.assumptions += self.stage.assumptions
 
     def write(self, row: Regs, column: Regs, sums: Sequence[Regs] = ()) -> None:
         """`row` and `column` are the lane's first. `sums` has each row's accumulators. The kernel ends here."""
@@ -87,7 +85,7 @@ class Epilogue:
     # Places
 
     def _locate(self, tensors: Iterable[Tensor]) -> tuple[dict[Tensor, Regs], dict[Tensor, Regs]]:
-        """Each tensor's pointer to the lane's first element, and each matrix's step from one of its rows to the next."""
+        """Each tensor's pointer to the lane's first element, and each matrix's step between the lane's rows."""
         code = self.code
         tensors = [tensor for tensor in tensors if tensor.shape is not Shape.ONE]
         divided = {1: self.column}
@@ -117,27 +115,32 @@ class Epilogue:
         isa.compare(self.code, self.rows_left, ">", row * self.share.row_step)
         return self.code.value("v_cndmask_b32", 0, self.columns_left, self.code.vcc)
 
-    def _index(self, row: int, column: int) -> Regs:
+    @contextmanager
+    def _index(self, row: int, column: int, is_needed: bool) -> Iterator[Regs | None]:
         """An element's number in the dense result, modulo 2^32."""
+        if not is_needed:
+            yield None
+            return
         code, entry = self.code, self.entry
-        index = code.new("v")
+        index = code.new("v", align=4)
         with code.scope():
             isa.add(code, index, code.value("s_mul_i32", entry.batch, entry.m), self.row)
         isa.add(code, index, row * self.share.row_step, index)
         code.emit("v_mul_lo_u32", index, index, entry.n)
-        return isa.add(code, index, column, isa.add(code, index, self.column, index))
+        yield isa.add(code, index, column, isa.add(code, index, self.column, index))
+        code.free(index)
 
     # Pieces
 
     def _start(self, at_edge: bool) -> None:
         code = self.code
         self.at_edge = at_edge
-        self.instances = {name: Instance(code, stage, self.seed) for name, stage in self.stages.items()}
-        self.total = Peak(code).cleared() if self.request.amax else None
+        self.value = Instance(code, self.stage, self.seed)
         if not self.request.rows:
-            self.instances["value"].set_up(self.scalars)
-        if "scale" in self.instances:
-            self.instances["scale"].set_up({})
+            self.value.set_up(self.scalars)
+        if self.request.quantize:
+            self.quantizer = Quantizer(code, self.request, self.programs, self.seed)
+        self.total = Peak(code).cleared() if self.request.amax else None
 
     def _end(self) -> None:
         code, entry = self.code, self.entry
@@ -167,13 +170,6 @@ class Epilogue:
             name: runs.load_run(self.code, each, self.pointers[each], column, room) for name, each in tensors.items()
         }
 
-    def _run(self, stage: str, inputs: Mapping[str, Regs], row: int, column: int) -> list[Regs]:
-        instance = self.instances[stage]
-        index = self._index(row, column) if instance.needs_index else None
-        outputs = instance.run(inputs, index)
-        self.code.free(*filter(None, [index]))
-        return outputs
-
     def _store(self, tensor: Tensor, data: Regs, column: int, room: Regs | None) -> None:
         runs.store_run(self.code, tensor, data, self.pointers[tensor], column, room)
 
@@ -182,7 +178,8 @@ class Epilogue:
     ) -> Regs | None:
         """Compute a run and store what needs no scale. Gives the first result in f32, if it is to be measured."""
         request = self.request
-        results = self._run("value", inputs, row, column)
+        with self._index(row, column, self.value.needs_index) as index:
+            results = self.value.run(inputs, index)
         for number, (tensor, data) in enumerate(zip(request.outputs, results, strict=False)):
             if stores and (number or not request.quantize):
                 self._store(tensor, data, column, room)
@@ -194,27 +191,22 @@ class Epilogue:
         runs.zero_past_edge(self.code, measured, column, room)
         return measured
 
-    def _scale(self, size: Regs, store: Callable[[Regs], None]) -> Regs:
-        """Store the scale of a group whose absolute maximum is `size`, and make ready for its codes."""
-        code = self.code
+    def _store_scale(self, size: Regs, room: Regs | None, column: int) -> None:
+        """Of the group that starts at `column`, and whose absolute maximum is `size`. Its lanes all store the same."""
+        scales = self.request.scales
+        assert scales
         if self.total:
             self.total.add_size(size)
-        scale, factor = self.instances["scale"].run({"amax": size})
-        store(scale)
-        code.free(scale)
-        self.instances["code"].set_up({"factor": factor})
-        return factor
+        scale = self.quantizer.scale(size)
+        with runs.where_above(self.code, room, column):
+            isa.store(self.code, scale, self.pointers[scales], column // scales.columns * scales.size, scales.size)
+        self.code.free(scale)
 
-    def _codes(self, values: Regs, row: int, column: int, room: Regs | None) -> None:
-        code, tensor = self.code, self.request.outputs[0]
-        (codes,) = self._run("code", {"value": values}, row, column)
-        if tensor.columns > 1:  # from a byte each to a nibble each
-            with code.scope():
-                for word in codes:
-                    code.emit("v_or_b32", word, code.value("v_lshrrev_b32", 4, word), word)
-                code.emit("v_perm_b32", codes[0], codes[1], codes[0], code.value("s_mov_b32", _LOW_BYTES))
-        self._store(tensor, codes[: codes.count // tensor.columns], column, room)
-        code.free(codes)
+    def _store_codes(self, values: Regs, row: int, column: int, room: Regs | None) -> None:
+        with self._index(row, column, self.quantizer.needs_index) as index:
+            codes = self.quantizer.codes(values, index)
+        self._store(self.request.outputs[0], codes, column, room)
+        self.code.free(codes)
 
     # A tile
 
@@ -246,7 +238,7 @@ class Epilogue:
                     load_next()
                 scalars, inputs = loaded.popleft()
                 if scalars:
-                    self.instances["value"].set_up(self.scalars | (of_row := scalars))
+                    self.value.set_up(self.scalars | (of_row := scalars))
                 inputs |= held[column] | {name: next(products) for name in request.products}
                 values = self._values(inputs, row, column, room)
                 if values and request.quantize:
@@ -259,8 +251,7 @@ class Epilogue:
             code.free(*of_row.values(), *filter(None, [room]))
 
     def _quantize(self, values: Mapping[int, Regs], row: int, room: Regs | None) -> None:
-        code, share, scales, group = self.code, self.share, self.request.scales, self.request.group
-        assert scales
+        code, share, group = self.code, self.share, self.request.group
         count = max(group // (share.lanes * RUN), 1)
         groups = [share.columns[start : start + count] for start in range(0, share.runs, count)]
         sizes = []
@@ -272,40 +263,28 @@ class Epilogue:
         distances = [share.lane_step << bit for bit in range(log2(min(share.lanes, group // RUN)))]
         across_lanes(code, sizes, distances, self.entry.thread)
         for columns, size in zip(groups, sizes, strict=True):
-
-            def store(scale: Regs, first: int = columns[0]) -> None:
-                with runs.where_above(code, room, first):  # the group's lanes all store the same
-                    isa.store(code, scale, self.pointers[scales], first // group * scales.size, scales.size)
-
-            factor = self._scale(size, store)
+            self._store_scale(size, room, columns[0])
             for column in columns:
-                self._codes(values[column], row, column, room)
-            code.free(factor)
+                self._store_codes(values[column], row, column, room)
 
     # A whole row
 
     def _whole_row(self) -> None:
         """The row is computed twice: once for its scale, and once for its codes."""
-        code, scales = self.code, self.request.scales
-        assert scales
+        code = self.code
         self._start(at_edge=True)
         if self.request.rows:
-            self.instances["value"].set_up(self.scalars | self._load_rows(0))
+            self.value.set_up(self.scalars | self._load_rows(0))
         peak = Peak(code).cleared()
         self._along_row(lambda values, room: peak.add(values), stores=True)
         size = peak.size()
         across_lanes(code, [size], (1 << bit for bit in range(log2(code.target.wave))), self.entry.thread)
-
-        def store(scale: Regs) -> None:
-            with runs.where_above(code, self.rows_left, 0):
-                isa.store(code, scale, self.pointers[scales], 0, scales.size)
-
-        self._scale(size, store)
+        self._store_scale(size, self.rows_left, 0)
         code.emit("v_and_b32", self.column, self.share.lanes * RUN - 1, self.column)
         isa.add(code, self.columns_left, self.entry.n, self.column, "sub")
         code.free(*self.pointers.values(), *self.steps.values())
         self.pointers, self.steps = self._locate([self.request.outputs[0], *self.request.inputs.values()])
-        self._along_row(lambda values, room: self._codes(values, 0, 0, room), stores=False)
+        self._along_row(lambda values, room: self._store_codes(values, 0, 0, room), stores=False)
         self._end()
 
     def _along_row(self, use: Callable[[Regs, Regs | None], None], stores: bool) -> None:

@@ -76,7 +76,7 @@ def _try_tile(request: Request, programs: Programs, name: str, whole: Tiling, co
         return f"needs powers of two, with at least {SIDE} rows and {least_columns} columns"
     if whole.lds_bytes > target.lds_bytes:
         return f"needs {whole.lds_bytes:,} bytes of LDS, and there are {target.lds_bytes:,}"
-    problem = f"cannot be shared among {' or '.join(map(str, sorted(counts)))} waves"
+    problem = f"cannot be shared among {counts[0]} waves" if len(counts) == 1 else "is too thin for a wave to load"
     most = _MOST_ACCUMULATORS // (2 if isinstance(multiplier, VectorMultiplier) else 1)
     tilings = [tiling for count in counts for tiling in arrangements(whole, count, request.group)]
     for tiling in sorted(tilings, key=lambda tiling: tiling.accumulators > most):
@@ -93,8 +93,9 @@ def _build_roomiest(request: Request, programs: Programs, name: str, tiling: Til
             return bool(MainLoop(Entry(Builder(request.target), request), request, tiling, buffers).write())
         return False
 
-    is_vector = isinstance(tiling.multiplier, VectorMultiplier)  # its products are long, so two operands suffice
-    choices = [buffers for buffers in BUFFERS if buffers.w_operands == 2 or not is_vector]
+    choices = list(BUFFERS)
+    if isinstance(tiling.multiplier, VectorMultiplier):  # its products are long, and a second wave hides the reads
+        choices = choices[-1:]
     buffers = next(filter(fits, choices[:-1]), choices[-1])
     for comforts in COMFORTS[:-1]:
         with suppress(OutOfRegisters):

@@ -27,7 +27,7 @@ _READ_LATENCY = 4  # in products
 
 
 class Buffers(NamedTuple):
-    """How many operands of A and of W a lane holds at once. 0 is two steps' worth."""
+    """How much a lane holds at once: steps' worth of A's operands, and operands of W (0 for two steps' worth)."""
 
     a_steps: int
     w_operands: int
@@ -299,6 +299,7 @@ class MainLoop:
         code.emit("s_cmp_ge_i32", self.tiles, 0, results=0)
         code.branch("scc1", ".Lloop")
         code.label(".Lsummed")
+        code.need(*(copy.data for each in self.copies for copy in each), *self.a.ring, *self.w.ring)
 
     def _tile(self, stage: int, products: list[_Product], fetches: list[_Fetch], load: Callable[[], None]) -> None:
         """After the last tile, stale registers go to the other stage and are read back, to no effect."""

@@ -1,8 +1,8 @@
 """The instruction that multiplies, on each chip, and how it spreads its matrices over a wave's lanes.
 
 Every product is 16 × 16. A lane's `row` is lane % 16, and its `group` lane // 16. W is the instruction's first matrix,
-so that a lane ends up with one row of the result, and with `items` of its columns. Which k a lane holds does not matter,
-as long as both factors agree. The emulator has its own copy of these layouts on purpose.
+so that a lane ends up with one row of the result, and with `items` of its columns. Which k a lane holds does not
+matter, as long as both factors agree. The emulator has its own copy of these layouts on purpose.
 Sources: CDNA3 and CDNA4 ISA §7.1.4, RDNA3 §7.9, RDNA4 and CDNA5 §7.12.2.
 """
 
@@ -72,7 +72,7 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Multiplier:
-    """Matrix cores. A step multiplies `chunks` 16-byte chunks of K; an operand is what one product reads of a matrix."""
+    """Matrix cores. A step multiplies `chunks` 16-byte chunks of K. An operand is one factor of one product."""
 
     target: Target
     form: Form

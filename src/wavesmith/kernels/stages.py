@@ -31,8 +31,8 @@ def words(fmt: Format, count: int = RUN) -> int:
 
 
 def port(name: str) -> str:
-    """What a stage calls a name of the user's, which may be any of the compiler's own."""
-    return f"{name}'"
+    """What a stage calls a name of the user's, apart from the compiler's own names."""
+    return f"{name}'" if re.fullmatch(rf"{SEED}|{INDEX}|out\d*", name) else name
 
 
 class Programs(NamedTuple):
@@ -80,6 +80,10 @@ class Stage:
     temporaries: list[Regs]
     keep: tuple[str, ...]
 
+    @property
+    def assumptions(self) -> list[str]:
+        return re.findall(r"^// assumes +(.*)", self.fragment.header, re.MULTILINE)
+
 
 @lru_cache(maxsize=256)
 def compile_stage(
@@ -109,8 +113,8 @@ def compile_stage(
     pools = [Regs(file, ends[file], most) for file, most in _MOST_TEMPORARIES.items()]
     named = places | {f"out{number if len(outputs) > 1 else ''}": regs for number, regs in enumerate(outputs)}
     registers = {name: regs.register for name, regs in named.items()}
-    placement = amdgpu.Placement(width, registers, *([each.register for each in pool] for pool in pools), keep=keep)
-    fragment = amdgpu.generate(program, target, placement)
+    vgprs, sgprs = ([each.register for each in pool] for pool in pools)
+    fragment = amdgpu.generate(program, target, amdgpu.Placement(width, registers, vgprs, sgprs, keep=keep))
     written = {*fragment.constants, *fragment.clobbers}
     counts = [max((n + 1 for n, each in enumerate(pool) if each.register in written), default=0) for pool in pools]
     temporaries = [pool[:count] for pool, count in zip(pools, counts, strict=True) if count]

@@ -5,8 +5,10 @@ its own copy on purpose. Sources: the ISA guides, and LLVM 22's GCNHazardRecogni
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from wavesmith.kernels.builder import EXEC, SGPRS, VCC, VECTORS, Op, Regs, Unit, mask_of
 from wavesmith.kernels.isa import SPLIT_COUNTERS
@@ -28,8 +30,13 @@ class Hazard:
     before: Registers  # those that a later one must not touch too soon
     cure: str = "s_nop"
     distance: float = math.inf  # in instructions for s_nop, in VALU instructions for v_nop; else only the cure ends it
-    ended_by: tuple[Unit, ...] = ()
+    ended_by: tuple[Unit, ...] = ()  # if given, nothing else counts towards the distance
     wave: int = 0
+
+    def progress(self, op: Op) -> float:
+        if self.ended_by:
+            return math.inf if op.unit in self.ended_by else 0
+        return self.cure == "s_nop" or op.unit in _VALU
 
 
 def _reads(*units: Unit, among: int = -1) -> Registers:
@@ -52,57 +59,36 @@ def _addressing(op: Op) -> int:
     return op.reads | EXEC if op.unit in _VMEM else op.reads if op.unit is Unit.SMEM else 0
 
 
+def _after_exec_write(op: Op) -> int:
+    return VECTORS if op.writes & EXEC else 0
+
+
+_RDNA3, _RDNA4, _CDNA5 = (Family.RDNA3,), (Family.RDNA4,), (Family.CDNA5,)
+_DEPCTR = "s_waitcnt_depctr depctr_{}(0)"
+_SCALAR_WRITES = {"sa_sdst": (Unit.SALU, SGPRS), "va_sdst": (Unit.VALU, SGPRS), "va_vcc": (Unit.VALU, VCC)}
+
+HAZARDS = (
+    Hazard("MFMA in flight", _CDNA, _writes(Unit.MATRIX), _touches(*_VALU, *_VMEM, Unit.LDS), distance=12),  # 8 passes
+    Hazard("MFMA input", _CDNA, _writes(Unit.VALU), _reads(Unit.MATRIX), distance=3),
+    Hazard("VALU-written SGPR", _CDNA[2:], _writes(Unit.VALU, among=SGPRS | VCC), _reads(*_VALU), distance=2),
+    Hazard("wide store's data", _GCN, _wide_data, _writes(*_VALU), distance=2),
+    Hazard("replayed source", _GCN, _reads(*_VMEM), _writes(Unit.LOAD), distance=1, ended_by=_ALU),
+    Hazard("replayed source", _CDNA5, _addressing, _writes(*_ALU, Unit.LDS, Unit.SMEM), "s_wait_xcnt 0"),
+    Hazard("WMMA in flight", _CDNA5, _touches(Unit.MATRIX), _touches(*_VALU), "v_nop", 8),
+    Hazard("EXEC between results", _RDNA3, _after_exec_write, _reads(*_VALU), _DEPCTR.format("va_vdst"), wave=64),
+)
+
+
 def _hazards(target: Target, ops: Sequence[Op]) -> list[Hazard]:
-    read_by_valu = 0
-    for op in ops:
-        read_by_valu |= op.reads if op.unit in _VALU else 0
+    """Rewriting an SGPR is a hazard only in the pairs that the VALU reads somewhere."""
+    read_by_valu = reduce(or_, map(_reads(*_VALU), ops))
     pairs = VCC | mask_of(pair for pair in Regs("s", 0, SGPRS.bit_count()).split(2) if pair.mask & read_by_valu)
-    others = _touches(*_VALU, *_VMEM, Unit.LDS)
-    rdna3, rdna4, cdna5 = (Family.RDNA3,), (Family.RDNA4,), (Family.CDNA5,)
-    rows = [
-        Hazard("MFMA in flight", _CDNA, _writes(Unit.MATRIX), others, distance=12),  # of at most 8 passes
-        Hazard("MFMA input", _CDNA, _writes(Unit.VALU), _reads(Unit.MATRIX), distance=3),
-        Hazard("VALU-written SGPR", _CDNA[2:], _writes(Unit.VALU, among=SGPRS | VCC), _reads(*_VALU), distance=2),
-        Hazard("wide store's data", _GCN, _wide_data, _writes(*_VALU), distance=2),
-        Hazard("replayed source", _GCN, _reads(*_VMEM), _writes(Unit.LOAD), distance=0.5, ended_by=_ALU),
-        Hazard("WMMA in flight", cdna5, _touches(Unit.MATRIX), _touches(*_VALU), "v_nop", 8),
-        Hazard(
-            "replayed source",
-            cdna5,
-            _addressing,
-            _writes(*_ALU, Unit.LDS, Unit.SMEM),
-            "s_wait_xcnt 0",
-            ended_by=(Unit.BRANCH,),
-        ),
-        Hazard(
-            "EXEC between results",
-            rdna3,
-            lambda op: VECTORS * bool(op.writes & EXEC),
-            _reads(*_VALU),
-            "s_waitcnt_depctr depctr_va_vdst(0)",
-            wave=64,
-        ),
-    ]
-    for field_name, writer, among in (
-        ("sa_sdst", Unit.SALU, SGPRS),
-        ("va_sdst", Unit.VALU, SGPRS),
-        ("va_vcc", Unit.VALU, VCC),
-    ):
+    rows = list(HAZARDS)
+    for counter, (writer, among) in _SCALAR_WRITES.items():
+        written = _writes(writer, among=among & pairs)
         readers = _reads(*(_ALU if writer is Unit.SALU else _VALU))  # the SALU waits for the VALU by itself
-        wait = f"depctr_{field_name}(0)"
-        rows.append(
-            Hazard("SGPR rewritten", rdna4, _writes(writer, among=among & pairs), readers, f"s_wait_alu {wait}")
-        )
-        rows.append(
-            Hazard(
-                "mask rewritten",
-                rdna3,
-                _writes(writer, among=among & pairs),
-                _touches(*_ALU),
-                f"s_waitcnt_depctr {wait}",
-                wave=64,
-            )
-        )
+        rows.append(Hazard("SGPR rewritten", _RDNA4, written, readers, f"s_wait_alu depctr_{counter}(0)"))
+        rows.append(Hazard("mask rewritten", _RDNA3, written, _touches(*_ALU), _DEPCTR.format(counter), wave=64))
     return [row for row in rows if target.family in row.families and row.wave in (0, target.wave)]
 
 
@@ -115,6 +101,9 @@ class _State:
         flight = self.flight | {key: min(age, self.flight.get(key, age)) for key, age in other.flight.items()}
         risks = self.risks | {key: max(left, self.risks.get(key, left)) for key, left in other.risks.items()}
         return _State(flight, risks)
+
+    def move_on(self, distances: Mapping[Hazard, float]) -> None:
+        self.risks = {key: left - gone for key, left in self.risks.items() if left > (gone := distances.get(key[0], 0))}
 
 
 def resolve(ops: Sequence[Op], target: Target) -> list[str]:
@@ -153,9 +142,7 @@ def _count(state: _State, op: Op, target: Target) -> Iterator[str]:
     counted = Unit.LOAD if op.unit is Unit.STORE and target.family in _GCN else op.unit
     if counted in (Unit.LOAD, Unit.LDS):  # scalar loads return in any order, so their age stays 0
         most = _largest_count(counted, target)
-        state.flight = {
-            key: min(age + (key[0] is counted), most) if key[0] is counted else age for key, age in state.flight.items()
-        }
+        state.flight |= {key: min(age + 1, most) for key, age in state.flight.items() if key[0] is counted}
     if op.unit in (Unit.LOAD, Unit.LDS, Unit.SMEM):
         state.flight[op.unit, op.writes] = 0
 
@@ -180,23 +167,12 @@ def _cure(state: _State, op: Op, hazards: Sequence[Hazard]) -> Iterator[str]:
     for hazard in hazards if state.risks else ():
         touched = hazard.before(op)
         if left := max((left for key, left in state.risks.items() if key[0] is hazard and key[1] & touched), default=0):
-            note = f"  // hazard: {hazard.name}"
-            if hazard.cure == "s_nop":
-                yield f"s_nop {math.ceil(left) - 1}{note}"
-            else:
-                yield from [hazard.cure + note] * (1 if math.isinf(left) else int(left))
-            _pass(state, lambda other: left if other.cure == hazard.cure else 0)  # noqa: B023
-
-    def progress(hazard: Hazard) -> float:
-        if hazard.ended_by:
-            return math.inf if op.unit in hazard.ended_by else 0
-        return hazard.cure == "s_nop" or op.unit in _VALU
-
-    _pass(state, progress)
+            cures = [f"s_nop {left - 1}"] if hazard.cure == "s_nop" else [hazard.cure]
+            cures *= int(left) if hazard.cure == "v_nop" else 1
+            yield from (f"{cure}  // hazard: {hazard.name}" for cure in cures)
+            state.move_on({other: left for other in hazards if other.cure == hazard.cure})
+    if state.risks:
+        state.move_on({hazard: hazard.progress(op) for hazard in hazards})
     for hazard in hazards:
         if registers := hazard.after(op):
             state.risks[hazard, registers] = hazard.distance
-
-
-def _pass(state: _State, progress: Callable[[Hazard], float]) -> None:
-    state.risks = {key: left - gone for key, left in state.risks.items() if left > (gone := progress(key[0]))}

@@ -77,7 +77,8 @@ def _quantized(kind: str, output: Output, value: Interval, codes: np.ndarray, sc
         scale, error = np.where(scale == _NAN_BYTE, np.nan, np.exp2(scale - F32.bias)), 0.0
     else:
         scale, error = scales.astype(np.float64), _DIVISION_ERROR
-        limits = largest.mapped(lambda end: np.maximum(_as_f32(end * F32.round(1 / fmt.max)), F32.smallest_normal))
+        step = F32.round(1 / fmt.max)
+        limits = largest.mapped(_as_f32).mapped(lambda end: np.maximum(_as_f32(end * step), F32.smallest_normal))
         yield from _outside("the scales", scale, limits)
 
     scale = scale.repeat(QUANTIZERS[kind] or shape[-1], axis=-1)[..., : shape[-1]]

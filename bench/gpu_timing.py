@@ -1,15 +1,16 @@
 """Time several pieces of GPU work against each other."""
 
+import random
 import time
 from collections.abc import Callable, Mapping
 from statistics import median
 
-ROUNDS = 9
-SAMPLE_SECONDS = 0.02  # long enough to hide the first launch and the wait at the end
+ROUNDS = 21
+SAMPLE_SECONDS = 0.01  # long enough to hide the first launch and the wait at the end
 
 
 def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], None]) -> dict[str, float]:
-    """The median time of one call of each. They take turns, so that heat and clocks treat them alike."""
+    """The median time of one call of each. They take shuffled turns, since each changes the clocks for the next."""
 
     def sample(call: Callable[[], object], repeats: int) -> float:
         synchronize()
@@ -24,6 +25,6 @@ def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], 
     repeats = {name: max(3, round(SAMPLE_SECONDS / sample(call, 3))) for name, call in work.items()}
     names, times = list(work), {name: [] for name in work}
     for turn in range(ROUNDS):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+        for name in random.Random(turn).sample(names, len(names)):
             times[name].append(sample(work[name], repeats[name]))
     return {name: median(samples) for name, samples in times.items()}

@@ -137,3 +137,38 @@ def test_more_than_two_to_the_31_elements():
     a, w = x[:, -16:].half(), x[: 2**15 - 1, :16].half()
     y = wt.linear("x + r", out="i8")(a, w, r=x[:, 1:])
     assert y[-1, -2:].tolist() == [23, 29] and y[:-1].min() == y[:-1].max() == 17
+
+
+@on_gpu
+@pytest.mark.parametrize("depth", [8, 64, 520])
+@pytest.mark.parametrize("out", ["i8", "f16,i8"])
+def test_every_tile_gives_the_same(monkeypatch, depth, out):
+    from wavesmith.torch import gpu
+
+    def check_each(launches, run):
+        assert len(launches) > 2
+        for launch in launches:
+            results = [torch.full_like(each, 99) for each in want]
+            launch([a, w, bias, token[:, None], residual], results)
+            assert_close(results, want, rtol=0, atol=0, msg=str(launch.tile))
+        tried.extend(launches)
+        return launches[0]
+
+    rows, columns, tried = 4133, 1296, []
+    shapes = (rows, depth), (columns, depth), (columns,), (rows,), (rows, columns)
+    a, w, bias, token, residual = (torch.randint(-1, 2, shape, device="cuda").half() for shape in shapes)
+    y = (a @ w.T + bias) * token[:, None] + residual
+    want = [y, y.relu().char()] if "," in out else [y.char()]
+    monkeypatch.setattr(gpu, "fastest", check_each)
+    op = wt.linear("y = (x + b) * t + r; y" + ", relu(y)" * ("," in out), out=out, cols="b", rows="t")
+    op(a, w, b=bias, t=token, r=residual)
+    assert tried
+
+
+@on_gpu
+def test_compilation_with_cuda_graphs_follows_a_changing_scalar():
+    op = wt.linear("x * s", scalars="s")
+    function = compiled(lambda a, s: op(a, a, s=s), "cuda", mode="reduce-overhead")
+    a = torch.ones(64, 32, dtype=torch.bfloat16, device="cuda")
+    for s in (7.0, 5.0, 3.0, 2.0, 4.0, 6.0):
+        assert (function(a, s) == 32 * s).all()

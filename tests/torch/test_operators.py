@@ -80,7 +80,7 @@ def test_other_arithmetic(device):
 
 def test_a_traced_function_is_an_expression(device):
     x = torch.randn(5)
-    close(wt.elementwise(lambda x, s: ws.relu(x) * s, scalars="s")(x, s=torch.tensor([3.0])), x.relu() * 3)
+    close(wt.elementwise(lambda x, s: ws.relu(x) * s, scalars="s")(x, s=torch.tensor([3])), x.relu() * 3)
 
 
 LAYOUTS = {

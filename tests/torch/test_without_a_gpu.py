@@ -1,10 +1,12 @@
 """The GPU path with no GPU: kernels compile for sm_90, and those for gfx942 are checked, emulated and compared."""
 
+import ml_dtypes
 import pytest
 import torch
 from torch.testing import assert_close
 from triton_stand_in import operators_on
 
+import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import GFX942, SM_90
 
@@ -74,5 +76,21 @@ def test_an_aligned_linear_uses_hoppers_own_instructions(expression):
     bias = torch.empty(2048 if "x" in expression else 1024)
     with operators_on(SM_90) as gpu:
         wt.linear(expression, out="fp8", cols="bias", precision=2e-3)(a, w, bias=bias)
+    assert ("setmaxnreg" in gpu.loaded[0]) == ("x" in expression)  # the loader has a warp of its own
     for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor", "tanh.approx.f32", "cvt.rn.satfinite.e4m3x2"):
         assert instruction in gpu.loaded[0]
+
+
+@pytest.mark.parametrize(("quantize", "out"), [(None, FP8), ("group", "i8"), ("mx", "fp4")])
+def test_a_linear_means_what_a_gemm_does(quantize, out):
+    torch.manual_seed(0)
+    expression = "relu(gate + b) * up * t, up"
+    options = {"out": [out, "f32"], "rows": "t", "cols": "b", "quantize": quantize, "amax": True}
+    options |= {"gate_layout": "interleaved", "dtype": "bf16"}
+    matrices, vectors = (whole(5, 24), whole(2 * 150, 24)), {"b": whole(150).float(), "t": torch.rand(5)}
+    got = wt.linear(expression, **options)(*matrices, **vectors)
+    arrays = [matrix.float().numpy().astype(ml_dtypes.bfloat16) for matrix in matrices]
+    want = ws.gemm(expression, "gfx942", **options).run(*arrays, **{name: v.numpy() for name, v in vectors.items()})
+    for ours, theirs in zip(got, want, strict=True):
+        assert ours.shape == theirs.shape
+        assert ours.flatten().view(torch.uint8).numpy().tobytes() == theirs.tobytes()

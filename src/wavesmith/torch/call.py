@@ -5,7 +5,7 @@ It reads only shapes, types and devices, so it serves fake tensors too.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import torch
@@ -160,7 +160,7 @@ class Call:
         return (*a.shape[:-1], w.shape[0] // parts)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _stages(definition: Definition, formats: tuple[tuple[str, Format], ...], out: tuple[Format, ...]) -> Stages:
     arithmetic, format_of = definition.arithmetic, dict(formats)
     inputs = tuple(leaf(Op.INPUT, name, format_of[name]) for name in (*definition.products, *definition.inputs))

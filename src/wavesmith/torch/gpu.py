@@ -7,8 +7,8 @@ from itertools import islice
 from typing import TypeAlias
 
 import torch
+import triton
 from torch import Tensor
-from triton import next_power_of_2
 from triton.runtime import OutOfResources, driver
 
 from wavesmith.errors import Error
@@ -16,8 +16,8 @@ from wavesmith.formats import F32
 from wavesmith.language.graph import Op, leaf
 from wavesmith.torch.call import Call
 from wavesmith.torch.definition import Definition, load
-from wavesmith.torch.launches import ElementwiseLaunch, LinearLaunch
-from wavesmith.torch.tiles import WORTH_TUNING, Tile, fastest, last_resort, linear_tiles
+from wavesmith.torch.launches import ElementwiseLaunch, LinearLaunch, Unaligned
+from wavesmith.torch.tiles import WORTH_TUNING, Tile, fastest, last_resort, linear_tiles, overlapped_tiles
 
 Plan: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
 
@@ -98,9 +98,12 @@ def _linear_launch(call: Call, results: list[Tensor]) -> LinearLaunch:
     definition, (a, w) = call.definition, call.tensors[:2]
     rows = a.shape[:-1].numel()
     layouts = [(t.dtype, t.dim(), t.stride()[-1:] == (1,), t.data_ptr() % 16) for t in call.tensors]
-    key = (definition.serialised, call.device, next_power_of_2(rows), w.shape, *layouts)
+    key = (definition.serialised, call.device, triton.next_power_of_2(rows), w.shape, *layouts)
     group = call.group if definition.quantize else 0
     tiles = linear_tiles(rows, a.element_size(), len(definition.products) > 1, group, call.target)
+    is_plain = len(definition.products) == 1 and not (definition.quantize or definition.amax) and a.element_size() == 2
+    if is_plain and _runs_hopper_kernel():
+        tiles = [*overlapped_tiles(rows), *tiles]
     is_small = a.numel() + w.numel() + rows * w.shape[0] < WORTH_TUNING
     tunes = not (is_small or key in _TUNED or torch.cuda.is_current_stream_capturing())
     tiles = [_TUNED[key], *tiles] if key in _TUNED else tiles[::-1] if is_small else tiles
@@ -115,8 +118,14 @@ def _linear_launch(call: Call, results: list[Tensor]) -> LinearLaunch:
     return best
 
 
+def _runs_hopper_kernel() -> bool:
+    """No other chip has its matrix instructions, and Gluon's interface changes between Triton's releases."""
+    release = tuple(map(int, triton.__version__.split(".")[:2]))
+    return driver.active.get_current_target().arch == 90 and release <= (3, 9)
+
+
 def _that_fit(call: Call, results: list[Tensor], tiles: Sequence[Tile]) -> Iterator[LinearLaunch]:
     properties = driver.active.utils.get_device_properties(driver.active.get_current_device())
     for tile in tiles:
-        with suppress(OutOfResources):
+        with suppress(OutOfResources, Unaligned):
             yield LinearLaunch(call, results, tile, properties["multiprocessor_count"])

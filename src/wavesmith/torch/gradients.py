@@ -1,8 +1,7 @@
 """The backward pass: one more fused operator, made from the symbolic derivative. A pack passes gradients unchanged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import torch
@@ -14,41 +13,73 @@ from wavesmith.language.graph import Node, Op, is_const, leaf, rebuild, walk
 from wavesmith.torch.call import DTYPES, FORMAT_OF, Call
 from wavesmith.torch.definition import Definition, load
 
+_OPS = torch.ops.wavesmith
 
-def remember(ctx: Any, inputs: tuple[str, Sequence[Tensor]], output: Sequence[Tensor]) -> None:
-    ctx.definition = definition = load(inputs[0])
+
+def recorded(operator: Any, definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Call an operator, under autograd if need be. register_autograd takes several times as long over tensor lists."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return list(_Recorded.apply(operator, definition, *tensors))
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(definition, tensors)
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operator: Any, serialised: str, *tensors: Tensor) -> tuple[Tensor, ...]:
+        output = recorded(operator, serialised, tensors)
+        ctx.definition = definition = load(serialised)
+        count = len(definition.values)
+        constant = [each for n, each in enumerate(output) if n >= count or each.dtype not in FORMAT_OF]
+        ctx.mark_non_differentiable(*constant)  # scales, amax and fp4 codes
+        ctx.set_materialize_grads(False)
+        # A linear's later results can stand in for its product, and codes need their scales.
+        kept = [each if n and definition.products else None for n, each in enumerate(output[:count])]
+        ctx.save_for_backward(*tensors, *kept, output[count] if definition.quantize else None)
+        return tuple(output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(ctx.definition, ctx.saved_tensors, ctx.needs_input_grad[2:], grads)
+
+
+def _gradients(
+    definition: Definition, saved: Sequence[Any], needed: Sequence[bool], grads: Sequence[Tensor | None]
+) -> list[Tensor | None]:
     count = len(definition.values)
-    constant = [each for n, each in enumerate(output) if n >= count or each.dtype not in FORMAT_OF]
-    ctx.mark_non_differentiable(*constant)  # scales, amax and fp4 codes
-    ctx.set_materialize_grads(False)
-    # A linear's later results can stand in for its product, and codes need their scales.
-    kept = [each if 0 < n < count and definition.products else None for n, each in enumerate(output[:count])]
-    ctx.save_for_backward(*inputs[1], *kept, output[count] if definition.quantize else None)
-
-
-def backward(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[None, list[Tensor | None]]:
-    definition: Definition = ctx.definition
-    count, needed = len(definition.values), ctx.needs_input_grad[1]
-    *saved, scales = ctx.saved_tensors
-    call, results = Call(definition, saved[:-count]), saved[-count:]
+    call, results, scales = Call(definition, saved[: len(needed)]), saved[len(needed) : -1], saved[-1]
     incoming = {n: grad for n, grad in enumerate(grads[:count]) if grad is not None and grad.is_floating_point()}
     if not incoming:
-        return None, [None] * len(needed)
+        return [None] * len(needed)
+    shape = next(iter(incoming.values())).shape
     if definition.quantize and 0 in incoming:  # codes are value / scale, with the scale held constant
-        each_scale = scales.float().repeat_interleave(call.group, -1)[..., : call.shape[-1]]
-        incoming[0] = incoming[0].float() / each_scale
+        incoming[0] = incoming[0].float() / scales.float().repeat_interleave(call.group, -1)[..., : shape[-1]]
 
     operands, first = call.operands, len(needed) - len(definition.operands)
     wanted = {
-        name: FORMAT_OF[tensor.dtype] if tuple(tensor.shape) == call.shape else None
+        name: FORMAT_OF[tensor.dtype] if tensor.shape == shape else None
         for (name, tensor), is_needed in zip(operands.items(), needed[first:], strict=True)
         if is_needed
     }
     if any(needed[:first]):
         wanted |= dict.fromkeys(definition.products, _multiplied_in(call))
-    partials = _partials(call, incoming, results, wanted)
+    stand_ins = {
+        n: y for n, y in enumerate(results) if y is not None and y.is_floating_point() and y.element_size() > 1
+    }
+    formats = tuple((n, FORMAT_OF[grad.dtype]) for n, grad in incoming.items())
+    gradient, places = _derive(definition, formats, tuple(stand_ins), tuple(wanted.items()))
+
+    available = list(incoming.values())
+    if gradient:
+        tensors = operands | {_name("gradient", n, definition): grad for n, grad in incoming.items()}
+        tensors |= {_name("result", n, definition): result for n, result in stand_ins.items()}
+        operator, matrices = (_OPS.linear, call.tensors[:2]) if gradient.products else (_OPS.elementwise, ())
+        available += recorded(
+            operator.default, gradient.serialised, [*matrices, *(tensors[name] for name in gradient.operands)]
+        )
+    partials = {name: available[place] for name, place in zip(wanted, places, strict=True)}
     gradients = [_summed(partials[name], tensor) if name in wanted else None for name, tensor in operands.items()]
-    return None, [*(_matrix_gradients(call, partials, *needed[:first]) if first else ()), *gradients]
+    return [*(_matrix_gradients(call, partials, *needed[:first]) if first else ()), *gradients]
 
 
 def _multiplied_in(call: Call) -> Format:
@@ -56,39 +87,52 @@ def _multiplied_in(call: Call) -> Format:
     return fmt if fmt.bits >= 16 else BF16
 
 
-def _partials(
-    call: Call, incoming: Mapping[int, Tensor], results: Sequence[Tensor | None], wanted: Mapping[str, Format | None]
-) -> dict[str, Tensor]:
-    """Each element's share of the gradient of each name. A format of None means that it will be summed."""
-    definition, arithmetic = call.definition, call.definition.arithmetic
-    tensors = call.operands
-    weights = {n: _input(f"gradient {n}", grad, tensors, arithmetic) for n, grad in incoming.items()}
-    values = [_chain(definition, weights, name) for name in wanted]
-    stand_ins = {
-        value: _input(f"result {n}", result, tensors, arithmetic)
-        for n, (value, result) in enumerate(zip(definition.values, results, strict=True))
-        if result is not None and result.is_floating_point() and result.element_size() > 1
-    }
-    shortened = rebuild(values, lambda original, current: stand_ins.get(original, current))
-    if not _names(shortened) & set(definition.products):
-        values = list(shortened)
+def _name(kind: str, number: int, forward: Definition) -> str:
+    name = f"{kind} {number}"
+    while name in forward.inputs:  # in a second derivative
+        name += "'"
+    return name
+
+
+@lru_cache(maxsize=1024)
+def _derive(
+    forward: Definition,
+    incoming: tuple[tuple[int, Format], ...],
+    stand_ins: tuple[int, ...],
+    wanted: tuple[tuple[str, Format | None], ...],
+) -> tuple[Definition | None, list[int]]:
+    """The operator for each element's share of each wanted gradient; a format of None means that it will be summed.
+
+    With it comes each share's place among the incoming gradients and then the operator's results.
+    """
+    weights = {n: leaf(Op.INPUT, _name("gradient", n, forward), forward.arithmetic) for n, _ in incoming}
+    stored = {forward.values[n]: leaf(Op.INPUT, _name("result", n, forward), forward.arithmetic) for n in stand_ins}
+    values = tuple(_chain(forward, weights, name) for name, _ in wanted)
+    # The forward pass never stored the product, so it is multiplied again unless later results stand in for it.
+    shortened = rebuild(values, lambda original, current: stored.get(original, current))
+    multiplies = any(name in forward.products for name in _names(shortened, Op.INPUT))
+    shares = list(zip(values if multiplies else shortened, (fmt for _, fmt in wanted), strict=True))
 
     # A sum reads the same values as another gradient where it can, as that of a bias does.
-    stored = {value: fmt for value, fmt in zip(values, wanted.values(), strict=True) if fmt and fmt.bits >= 16}
-    wide = F64 if arithmetic is F64 else F32
-    outputs = [(value, fmt or stored.get(value, wide)) for value, fmt in zip(values, wanted.values(), strict=True)]
-    ready = {(weights[n], fmt): grad for n, grad in incoming.items() for fmt in (FORMAT_OF[grad.dtype],)}
-    missing = [output for output in dict.fromkeys(outputs) if output not in ready]
-    if missing:
-        ready |= zip(missing, _compute(call, missing, tensors), strict=True)
-    return {name: ready[output] for name, output in zip(wanted, outputs, strict=True)}
-
-
-def _input(name: str, tensor: Tensor, tensors: dict[str, Tensor], arithmetic: Format) -> Node:
-    while name in tensors:  # in a second derivative
-        name += "'"
-    tensors[name] = tensor
-    return leaf(Op.INPUT, name, arithmetic)
+    given = [(weights[n], fmt) for n, fmt in incoming]
+    at_hand = {value: fmt for value, fmt in (*shares, *given) if fmt and fmt.bits >= 16}
+    outputs = [(value, fmt or at_hand.get(value, F64 if forward.arithmetic is F64 else F32)) for value, fmt in shares]
+    missing = [output for output in dict.fromkeys(outputs) if output not in given]
+    places = [(given + missing).index(output) for output in outputs]
+    if not missing:
+        return None, places
+    values, formats = zip(*missing, strict=True)
+    gradient = Definition(
+        f"the gradient of {forward.text}",
+        values,
+        tuple(fmt.name for fmt in formats),
+        tuple(name for name in _names(values, Op.INPUT) if name not in forward.products),
+        tuple(_names(values, Op.SCALAR)),
+        forward.products if multiplies else (),
+        precision=forward.precision,
+        interleaved=forward.interleaved,
+    )
+    return gradient, places
 
 
 def _chain(definition: Definition, weights: Mapping[int, Node], name: str) -> Node:
@@ -98,32 +142,13 @@ def _chain(definition: Definition, weights: Mapping[int, Node], name: str) -> No
     return reduce(Node.__add__, (weight if is_const(slope, 1) else weight * slope for weight, slope in slopes))
 
 
-def _names(values: Sequence[Node]) -> set[str]:
-    return {each.attr for each in walk(values) if each.op in (Op.INPUT, Op.SCALAR)}
-
-
-def _compute(call: Call, outputs: Sequence[tuple[Node, Format]], tensors: Mapping[str, Tensor]) -> list[Tensor]:
-    """The product is multiplied again where the derivative needs it, since the forward pass never stored it."""
-    forward = call.definition
-    values, formats = zip(*outputs, strict=True)
-    used = _names(values)
-    multiplies = bool(used & set(forward.products))
-    definition = Definition(
-        f"the gradient of {forward.text}",
-        values,
-        tuple(fmt.name for fmt in formats),
-        tuple(name for name in tensors if name in used and name not in forward.scalars),
-        tuple(name for name in forward.scalars if name in used),
-        precision=forward.precision,
-    )
-    operands = [tensors[name] for name in definition.operands]
-    if not multiplies:
-        return torch.ops.wavesmith.elementwise(definition.serialised, operands)
-    definition = replace(definition, products=forward.products, interleaved=forward.interleaved)
-    return torch.ops.wavesmith.linear(definition.serialised, [*call.tensors[:2], *operands])
+def _names(values: Sequence[Node], op: Op) -> list[str]:
+    return [each.attr for each in walk(values) if each.op is op]
 
 
 def _summed(partial: Tensor, operand: Tensor) -> Tensor:
+    if (partial.shape, partial.dtype, partial.device) == (operand.shape, operand.dtype, operand.device):
+        return partial
     added = partial.dim() - operand.dim()
     spread = [n for n in range(partial.dim()) if n < added or (operand.shape[n - added] == 1 and partial.shape[n] != 1)]
     if spread:

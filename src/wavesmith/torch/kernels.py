@@ -55,12 +55,12 @@ class Multiply(_Constants):
     gated: bool
     halves: bool  # the epilogue takes half a tile at a time, in fewer registers and less shared memory
     descriptors: bool
-    precision: str
+    stages: int
 
 
 @triton.jit
 def _row_offsets(row: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    offset = tl.zeros_like(row)
+    offset = row * 0
     for dimension in tl.static_range(len(sizes)):
         offset += row % sizes[dimension] * strides[dimension]
         row //= sizes[dimension]
@@ -85,23 +85,29 @@ def _load(operand: tl.tensor, strides: tl.tuple, row: tl.tensor, column: tl.tens
 
 
 @triton.jit
-def _apply(
+def apply_epilogue(
     function: tl.constexpr, random: tl.constexpr, values: tl.tuple, row: tl.tensor, column: tl.tensor, work: "Work"
 ) -> tl.tuple:
     if random:
         values += (tl.load(work.seed), row * work.columns + column)
-    results = function(*values)
+    results = function(tl.broadcast_to(values[0], (row.shape[0], column.shape[1])), *values[1:])
     if not isinstance(results, tl.tuple):
         results = (results,)
-    return [tl.broadcast_to(result, (row.shape[0], column.shape[1])) for result in results]
+    return results
+
+
+@triton.jit
+def load_operands(values: tl.tuple, row: tl.tensor, column: tl.tensor, work: "Work") -> tl.tuple:
+    """`values`, then the operands."""
+    for number in tl.static_range(len(work.operands)):
+        values += (_load(work.operands[number], work.strides[number], row, column, work),)
+    return values
 
 
 @triton.jit
 def _compute(products: tl.tuple, row: tl.tensor, column: tl.tensor, work: "Work", code: tl.constexpr) -> tl.tuple:
-    values = products
-    for number in tl.static_range(len(work.operands)):
-        values += (_load(work.operands[number], work.strides[number], row, column, work),)
-    return _apply(code.epilogue, code.random_epilogue, values, row, column, work)
+    values = load_operands(products, row, column, work)
+    return apply_epilogue(code.epilogue, code.random_epilogue, values, row, column, work)
 
 
 @triton.jit
@@ -159,7 +165,7 @@ def _finish(
         _store(scale, work.scales, None, first_row, first_column // code.group, work.rows, groups)
         factor = factor[:, :, None].broadcast_to(code.rows, code.columns // code.group, code.group)
         factor = factor.reshape(code.rows, code.columns)
-        first = _apply(code.encode, code.random_encode, (first, factor), row, column, work)[0]
+        first = apply_epilogue(code.encode, code.random_encode, (first, factor), row, column, work)[0]
         if code.nibbles:
             low, high = tl.where(column < work.columns, first, 0).reshape(code.rows, code.columns // 2, 2).split()
             first, place, columns = low | high << 4, first_column // 2, tl.cdiv(work.columns, 2)
@@ -203,7 +209,7 @@ def long_tokens(work: "Work", code: tl.constexpr) -> None:
 
 
 @triton.jit
-def _corner(tile: tl.tensor, down: tl.tensor, across: tl.tensor, rows: tl.constexpr, columns: tl.constexpr) -> tl.tuple:
+def corner(tile: tl.tensor, down: tl.tensor, across: tl.tensor, rows: tl.constexpr, columns: tl.constexpr) -> tl.tuple:
     band, within = tile // (_ROW_TILES_TOGETHER * across), tile % (_ROW_TILES_TOGETHER * across)
     height = tl.minimum(down - band * _ROW_TILES_TOGETHER, _ROW_TILES_TOGETHER)
     return (band * _ROW_TILES_TOGETHER + within % height) * rows, within // height * columns
@@ -215,7 +221,7 @@ def _product(
     a: tl.tensor,
     w: tl.tensor,
     strides: tl.tuple,
-    corner: tl.tuple,
+    place: tl.tuple,
     work: "Work",
     code: tl.constexpr,
     how: tl.constexpr,
@@ -224,9 +230,9 @@ def _product(
     width: tl.constexpr = total.shape[1]
     if not how.descriptors:
         a_rows, a_step, w_half, w_row, w_step = strides
-        row = corner[0].to(code.index) + tl.arange(0, code.rows)[:, None]
+        row = place[0].to(code.index) + tl.arange(0, code.rows)[:, None]
         lane = tl.arange(0, width)[None, :].to(code.index)
-        column = corner[1] + (lane % code.columns if how.gated else lane)
+        column = place[1] + (lane % code.columns if how.gated else lane)
         a += _row_offsets(row, work.sizes, a_rows)
         w += column * w_row + (lane // code.columns * w_half if how.gated else 0)
     for start in range(0, how.depth, how.step):
@@ -235,11 +241,11 @@ def _product(
             left = tl.load(a + k[None, :] * a_step, (row < work.rows) & (k[None, :] < how.depth), 0.0)
             right = tl.load(w + k[:, None] * w_step, (column < work.columns) & (k[:, None] < how.depth), 0.0)
         elif how.gated:
-            left, right = a.load([corner[0], start]), w.load([0, corner[1], start]).reshape(width, how.step).T
+            left, right = a.load([place[0], start]), w.load([0, place[1], start]).reshape(width, how.step).T
         else:
-            left, right = a.load([corner[0], start]), w.load([corner[1], start]).T
+            left, right = a.load([place[0], start]), w.load([place[1], start]).T
         # Hopper sums fp8 products in fewer bits than f32, so each step's sum is added to the total apart.
-        total = tl.dot(left, right, total, how.precision, max_num_imprecise_acc=how.step, out_dtype=how.accumulator)
+        total = tl.dot(left, right, total, "ieee", max_num_imprecise_acc=how.step, out_dtype=how.accumulator)
     return total
 
 
@@ -263,9 +269,9 @@ def linear(
     # The epilogue counts tiles for itself, so that the next tile's loads can start before it.
     finished = tl.program_id(0) - tl.num_programs(0)
     for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=how.descriptors):
-        total = _product(zeros, a, w, strides, _corner(tile, down, across, code.rows, columns), work, code, how)
+        total = _product(zeros, a, w, strides, corner(tile, down, across, code.rows, columns), work, code, how)
         finished += tl.num_programs(0)
-        row, column = _corner(finished, down, across, code.rows, columns)
+        row, column = corner(finished, down, across, code.rows, columns)
         row, column = row.to(code.index), column.to(code.index)
         if how.gated or how.halves:
             left, right = total.reshape(code.rows, 2, code.columns).permute(0, 2, 1).split()

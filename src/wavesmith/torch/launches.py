@@ -38,6 +38,10 @@ def jit_function(program: Program, target: Target, width: int, after_matrix: boo
     return namespace["epilogue"]
 
 
+class Unaligned(Exception):
+    """The tile needs a descriptor for each matrix, and one of them cannot have it."""
+
+
 class Launch:
     """What both kinds of kernel share. It keeps no tensor: calling it takes those of any call with the same layout."""
 
@@ -117,8 +121,9 @@ class LinearLaunch(Launch):
         a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
         w_half, w_row = (w.stride(0) * n for n in ((1, 2) if definition.interleaved else (columns, 1)))
 
+        height = tile.rows // (1 + tile.overlapped)
         self._views: list[_View | None] = [None] * 4
-        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [tile.rows, step]
+        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [height, step]
         w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
         if gated:
             w_view = [2, columns, depth], [w_half, w_row, w.stride(1)], [2, width, step]
@@ -127,19 +132,27 @@ class LinearLaunch(Launch):
             self._views[:2] = a_view, w_view
             for number, result in enumerate(results[: min(self._outputs, 2)]):
                 length = result.shape[-1]
-                view = [rows, length], [length, 1], [tile.rows, width // (2 if call.out[number] is E2M1 else 1)]
+                view = [rows, length], [length, 1], [height, width // (2 if call.out[number] is E2M1 else 1)]
                 self._views[2 + number] = view if _fits(result, view) else None
+
+        kernel, self._descriptor = kernels.linear, TensorDescriptor
+        if tile.overlapped:
+            if not (self._outputs <= 2 and all(self._views[: 2 + self._outputs])):
+                raise Unaligned
+            from wavesmith.torch import hopper
+
+            kernel, self._descriptor = hopper.linear, hopper.descriptor
 
         accumulator = getattr(tl, triton_type(call.formats[definition.products[0]], call.target))
         self._constants = (
             None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
-            self._code(call, tile.rows, width, call.group if self._quantize else 0),
-            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, "ieee"),
+            self._code(call, height, width, call.group if self._quantize else 0),
+            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages),
         )
         tiles = cdiv(rows, tile.rows) * cdiv(columns, tile.columns // (1 + gated))
         matrices = self._matrices(call.tensors, [_typed(result) for result in results])
         arguments = (self._work(call.tensors, results, _typed), *matrices, *self._constants)
-        self._compile(kernels.linear, arguments, tile, min(tiles, multiprocessors * tile.per_multiprocessor))
+        self._compile(kernel, arguments, tile, min(tiles, multiprocessors * tile.per_multiprocessor))
 
     def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         self._start(self._work(tensors, results, Tensor.data_ptr), *self._matrices(tensors, results), *self._constants)
@@ -149,7 +162,7 @@ class LinearLaunch(Launch):
         if self._views[0] is None:
             return (*tensors[:2], None, None)
         bases = (*tensors[:2], *results, None)
-        return [view and TensorDescriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
+        return [view and self._descriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
 
 
 def _typed(tensor: Tensor) -> Tensor:

@@ -1,13 +1,17 @@
 """The two torch.library operators. Each takes a definition as text, and its tensors in the order of `Call`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib import import_module
+from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from wavesmith.torch import cpu, gradients
+from wavesmith.torch import cpu
 from wavesmith.torch.call import Call
 from wavesmith.torch.definition import load
+from wavesmith.torch.gradients import recorded
 
 
 def _allocate(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -20,17 +24,30 @@ def _run_on_cpu(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _run_on_gpu(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    from wavesmith.torch import gpu  # the CPU path needs no Triton
-
-    return gpu.run(definition, tensors)
+    return _gpu().run(definition, tensors)
 
 
-for _name in ("wavesmith::elementwise", "wavesmith::linear"):
-    torch.library.define(_name, "(str definition, Tensor[] tensors) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
-    torch.library.impl(_name, "default", _run_on_cpu)
-    torch.library.impl(_name, "cuda", _run_on_gpu)
-    torch.library.register_fake(_name, _allocate)
-    torch.library.register_autograd(_name, gradients.backward, setup_context=gradients.remember)
+@cache
+def _gpu() -> ModuleType:
+    return import_module("wavesmith.torch.gpu")  # the CPU path needs no Triton
 
-elementwise = torch.ops.wavesmith.elementwise.default
-linear = torch.ops.wavesmith.linear.default
+
+def _register(name: str) -> Callable[[str, list[Tensor]], list[Tensor]]:
+    qualified = f"wavesmith::{name}"
+    torch.library.define(qualified, "(str definition, Tensor[] tensors) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+    operator = getattr(torch.ops.wavesmith, name).default
+    torch.library.impl(qualified, "default", _run_on_cpu)
+    torch.library.impl(qualified, "cuda", _run_on_gpu)
+    torch.library.impl(qualified, "Autograd", partial(recorded, operator))
+    torch.library.register_fake(qualified, _allocate)
+
+    def call(definition: str, tensors: list[Tensor]) -> list[Tensor]:
+        """A compiler must see the operator whole. Without one, the dispatcher's first pass is saved."""
+        return (
+            operator(definition, tensors) if torch.compiler.is_compiling() else recorded(operator, definition, tensors)
+        )
+
+    return call
+
+
+elementwise, linear = _register("elementwise"), _register("linear")

@@ -109,6 +109,7 @@ def _scalar(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> 
     if isinstance(value, Tensor):
         if value.numel() != 1:
             raise Error(f"the scalar {name} must hold one value, not {list(value.shape)}; or leave it out of `scalars`")
+        value = value.to(dtype) if value.dtype is torch.int64 else value  # what torch.tensor(2) gives
         return value.reshape(()) if value.dim() else value
     if torch.compiler.is_compiling():  # as a product, the number stays an input of the graph instead of a constant
         return (torch.ones((), dtype=torch.float64, device=device) * value).to(dtype)

@@ -1,6 +1,7 @@
 """The tiles that kernels may use, and the choice among a linear's by timing them."""
 
 from collections.abc import Callable, Sequence
+from random import Random
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -15,8 +16,8 @@ ELEMENTWISE_THREADS = 256
 NARROWEST = 8  # columns: what one block of assembly may take
 LONGEST_TOKEN = 32768  # whose values one program holds in its registers
 WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
-_ROUNDS, _LAUNCHES = 7, 4
-_HEAD_START = 400_000  # clocks
+_ROUNDS, _LAUNCHES = 11, 4
+_HEAD_START = 1_000_000  # clocks
 
 
 class Tile(NamedTuple):
@@ -27,6 +28,7 @@ class Tile(NamedTuple):
     stages: int = 1
     halves: bool = False
     per_multiprocessor: int = 1  # programs
+    overlapped: bool = False  # it is for the kernel in hopper.py
 
 
 def elementwise_tile(rows: int, columns: int, element_bytes: int, group: int, target: Target) -> Tile:
@@ -49,7 +51,6 @@ _FEW_ROWS = [
 ]
 _NVIDIA = [
     Tile(128, 256, 128, 8, 4),
-    Tile(128, 256, 128, 8, 3),
     Tile(128, 256, 128, 8, 3, halves=True),
     Tile(128, 128, 128, 4, 3, per_multiprocessor=2),
     Tile(128, 128, 128, 8, 4),
@@ -73,16 +74,25 @@ def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target:
     return [t for t in tiles if not (gated and t.halves) and t.columns // (1 + (gated or t.halves)) >= group]
 
 
+def overlapped_tiles(rows: int) -> list[Tile]:
+    """The narrower ones leave room in shared memory for wider results."""
+    shapes = [(256, 4), (256, 3), (128, 4)] if rows > 64 else []
+    return [Tile(128, columns, 128, 4, stages, overlapped=True) for columns, stages in shapes]
+
+
 def last_resort(element_bytes: int) -> Tile:
     """Fits any chip, and holds a gated group. Triton multiplies no fewer than 16 elements, or 32 bytes, at a time."""
     return Tile(32, 256, max(32, 16 * element_bytes), 4, 1, per_multiprocessor=2)
 
 
 def fastest(choices: Sequence[Choice], run: Callable[[Choice], None]) -> Choice:
-    """Timed in turns, so that a chip that is heating up favours none."""
-    rounds = [[_timed(run, choice) for choice in choices] for _ in range(_ROUNDS)]
+    """Timed in shuffled turns, since each changes the clocks for the next."""
+    events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in choices]
+    for turn in range(_ROUNDS):
+        for number in Random(turn).sample(range(len(choices)), len(choices)):
+            events[number].append(_timed(run, choices[number]))
     torch.cuda.current_stream().synchronize()
-    medians = [median(start.elapsed_time(end) for start, end in events) for events in zip(*rounds, strict=True)]
+    medians = [median(start.elapsed_time(end) for start, end in pairs) for pairs in events]
     return choices[medians.index(min(medians))]
 
 

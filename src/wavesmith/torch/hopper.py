@@ -1,0 +1,126 @@
+"""A linear for Hopper in which the epilogue overlaps the multiplication. It is written in Gluon, Triton's lower level.
+
+One warp loads. Two groups of four warps each multiply the upper or the lower half of a tile, and meet only at the
+loader's barriers. So they drift apart, and the tensor cores serve one while the other computes its epilogue.
+It takes 16-bit matrices and one or two results, all through descriptors, with no gate and no reduction.
+"""
+
+from typing import Any
+
+import triton.experimental.gluon.language as gl
+from triton.experimental import gluon
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+from wavesmith.torch.kernels import Work, apply_epilogue, corner, load_operands
+
+_copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # the names in Triton 3.9, and in 3.6
+_copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
+_LAYOUTS = {size: gl.NVMMASharedLayout(128, 8 * size, rank=2) for size in (1, 2, 4, 8)}  # by an element's bytes
+
+
+def descriptor(base: Any, shape: list[int], strides: list[int], block: list[int]) -> Any:
+    """Each block's rows are at least 128 bytes long, so they take the widest swizzle."""
+    return TensorDescriptor(base, shape, strides, block, _LAYOUTS[base.element_size()])
+
+
+@gluon.jit
+def _tiles(work: "Work", code: gl.constexpr) -> gl.tuple:
+    return (work.rows + 2 * code.rows - 1) // (2 * code.rows), (work.columns + code.columns - 1) // code.columns
+
+
+@gluon.jit
+def _load(a: gl.tensor, w: gl.tensor, ring: gl.tuple, work: "Work", code: gl.constexpr, how: gl.constexpr) -> None:
+    lefts, rights, full, empty = ring
+    down, across = _tiles(work, code)
+    count = 0
+    for tile in range(gl.program_id(0), down * across, gl.num_programs(0)):
+        row, column = corner(tile, down, across, 2 * code.rows, code.columns)
+        for start in range(0, how.depth, how.step):
+            slot = count % how.stages
+            mbarrier.wait(empty.index(slot), count // how.stages & 1 ^ 1)  # the first time round, all are empty
+            mbarrier.expect(full.index(slot), 2 * a.block_type.nbytes + w.block_type.nbytes)
+            _copy_in(w, [column, start], full.index(slot), rights.index(slot))
+            for half in gl.static_range(2):
+                place = [row + half * code.rows, start]
+                _copy_in(a, place, full.index(slot), lefts.index(2 * slot + half))
+            count += 1
+
+
+@gluon.jit
+def _start_step(
+    total: gl.tensor, adds: gl.constexpr, count: gl.tensor, ring: gl.tuple, half: gl.constexpr, how: gl.constexpr
+) -> gl.tensor:
+    slot = count % how.stages
+    lefts, rights, full, _ = ring
+    mbarrier.wait(full.index(slot), count // how.stages & 1)
+    left, right = lefts.index(2 * slot + half), rights.index(slot).permute((1, 0))
+    return hopper.warpgroup_mma(left, right, total, use_acc=adds, is_async=True)
+
+
+@gluon.jit
+def _multiply(
+    outputs: gl.tuple, ring: gl.tuple, work: "Work", half: gl.constexpr, code: gl.constexpr, how: gl.constexpr
+) -> None:
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, code.columns, 16])
+    _, _, _, empty = ring
+    staged = [gl.allocate_shared_memory(each.dtype, each.block_type.shape, each.layout) for each in outputs]
+    down, across = _tiles(work, code)
+    count = 0
+    for tile in range(gl.program_id(0), down * across, gl.num_programs(0)):
+        total = _start_step(gl.zeros((code.rows, code.columns), gl.float32, layout), False, count, ring, half, how)
+        first_row, first_column = corner(tile, down, across, 2 * code.rows, code.columns)
+        first_row += half * code.rows
+        for _start in range(how.step, how.depth, how.step):
+            total = _start_step(total, True, count + 1, ring, half, how)
+            total = hopper.warpgroup_mma_init(hopper.warpgroup_mma_wait(1, deps=[total]))
+            mbarrier.arrive(empty.index(count % how.stages))
+            count += 1
+        row = first_row.to(code.index) + gl.arange(0, code.rows, gl.SliceLayout(1, layout))[:, None]
+        column = first_column.to(code.index) + gl.arange(0, code.columns, gl.SliceLayout(0, layout))[None, :]
+        operands = load_operands((), row, column, work)  # while the last step runs
+        values = (hopper.warpgroup_mma_wait(0, deps=[total]),)
+        values += operands
+        mbarrier.arrive(empty.index(count % how.stages))
+        count += 1
+        results = apply_epilogue(code.epilogue, code.random_epilogue, values, row, column, work)
+        tma.store_wait(0)
+        for number in gl.static_range(len(outputs)):
+            staged[number].store(results[number].to(outputs[number].dtype, bitcast=True))
+            hopper.fence_async_shared()
+            _copy_out(outputs[number], [first_row, first_column], staged[number])
+    tma.store_wait(0)
+
+
+@gluon.jit
+def linear(
+    work: "Work",
+    a: gl.tensor,
+    w: gl.tensor,
+    first: gl.tensor,
+    second: gl.tensor,
+    strides: gl.tuple,
+    code: gl.constexpr,
+    how: gl.constexpr,
+) -> None:
+    """As `kernels.linear`, but `code.rows` and the blocks of a and of the results are half a tile high."""
+    lefts = gl.allocate_shared_memory(a.dtype, [2 * how.stages, code.rows, how.step], a.layout)
+    rights = gl.allocate_shared_memory(w.dtype, [how.stages, code.columns, how.step], w.layout)
+    full = gl.allocate_shared_memory(gl.int64, [how.stages, 1], mbarrier.MBarrierLayout())
+    empty = gl.allocate_shared_memory(gl.int64, [how.stages, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(how.stages):
+        mbarrier.init(full.index(slot), count=1)
+        mbarrier.init(empty.index(slot), count=2)
+    ring = lefts, rights, full, empty
+    outputs = (first,) if second is None else (first, second)
+    gl.warp_specialize(
+        [
+            (_multiply, (outputs, ring, work, 0, code, how)),
+            (_multiply, (outputs, ring, work, 1, code, how)),
+            (_load, (a, w, ring, work, code, how)),
+        ],
+        [4, 1],  # warps, and registers for each thread, of all but the first
+        [232, 40],
+    )

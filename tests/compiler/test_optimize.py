@@ -88,3 +88,15 @@ def test_a_span_holds_every_computed_value(expression, precision):
 def test_a_known_range_spares_the_pack_its_clamp():
     assert not {"v_med3_f32", "v_min_f32"} & set(opcodes(ws.compile("sigmoid(x)", "gfx942", out="fp8").body))
     assert "v_med3_f32" in opcodes(ws.compile("sigmoid(x) * 999 - 500", "gfx942", out="fp8").body)
+
+
+@pytest.mark.parametrize(
+    ("expression", "precision", "alpha"),
+    [("swish(x, a)", "standard", 0.02), ("swish(x, 0.02) + 0 * a", "fast", 0.02), ("elu(x, 40) + 0 * a", "fast", 40)],
+)
+def test_a_far_alpha_keeps_the_common_bound(expression, precision, alpha):
+    xs = np.concatenate([np.linspace(-400, 10, 50_000), np.linspace(-1, 0, 10_000)]).astype(np.float32)
+    x, alpha = xs.astype(np.float64), float(np.float32(alpha))
+    want = x / (1 + np.exp(-alpha * x)) if "swish" in expression else np.where(x > 0, x, alpha * np.expm1(x))
+    got = ws.compile(expression, "gfx942", scalars="a", precision=precision).run(x=xs, a=alpha)
+    assert (np.abs(got - want) <= 6 * 2.0**-24 * np.maximum(np.abs(want), 1)).all()

@@ -35,7 +35,7 @@ from wavesmith.language.functions.steps import (
     zero_wins,
 )
 from wavesmith.language.graph import Node, Op, call, compare, fma, is_const, node, select
-from wavesmith.language.precision import ACCURATE, Precision
+from wavesmith.language.precision import Precision
 
 _FLAT = 128  # beyond ±this, e^-|x| is 0 in f32
 
@@ -92,12 +92,15 @@ def silu(x: Array) -> Array:
 silu.recipe(lambda site, x: gate(site, x, logistic(site, x)))
 
 
+_SWISH_PLAIN_ALPHA = 0.5  # below this, the rounding of alpha·x alone can pass the bound
+
+
 def _swish_allowed(ref: Array, args: Sequence[Array], fmt: Format, precision: Precision) -> Array:
     """swish is silu(alpha·x) / alpha, so a small alpha magnifies the error of its tail."""
     x, alpha = (np.abs(arg) for arg in args)
-    if precision == ACCURATE:
-        return np.maximum(ACTIVATION.allowed(ref, args, fmt, precision), np.minimum(x, fmt.max) * fmt.smallest_normal)
-    return ACTIVATION.allowed(np.fmax(np.abs(ref), np.minimum(x, 0.5 / alpha)), args, fmt, precision)
+    if precision.keeps_specials:  # the second term is for a sigmoid below 2^-126, which the hardware flushes
+        return np.maximum(ACTIVATION.allowed(ref, args, fmt, precision), np.minimum(x, fmt.max) * F32.smallest_normal)
+    return ACTIVATION.allowed(np.fmax(np.abs(ref), np.minimum(x, _SWISH_PLAIN_ALPHA / alpha)), args, fmt, precision)
 
 
 def _swish_derivative(x: Node, alpha: Node) -> list[Node]:
@@ -105,7 +108,7 @@ def _swish_derivative(x: Node, alpha: Node) -> list[Node]:
 
 
 @function(
-    bound=Bound("6u·max(|ref|, 1, min(|x|, 1/|2·alpha|))", _swish_allowed),
+    bound=Bound("6u·max(|ref|, 1); at `fast`, 6u·max(|ref|, 1, min(|x|, 1/|2·alpha|))", _swish_allowed),
     derivative=_swish_derivative,
     # An infinite alpha makes the value at 0 itself NaN.
     turning_points=lambda alpha: (np.divide(_silu_lowest(), alpha), -math.ulp(0), math.ulp(0)),
@@ -117,10 +120,13 @@ def swish(x: Array, alpha: Array) -> Array:
 
 
 @swish.recipe
-def _swish(site: Site, x: Node, alpha: Node) -> Node:
+def _swish(site: Site, x: Node, alpha: Node) -> Node | None:
+    careful = site.spans[1].smallest < _SWISH_PLAIN_ALPHA and (site.precision.keeps_specials or is_const(alpha))
+    if careful and site.fmt is not F32:
+        return None
     specials = site.precision.keeps_specials and site.spans[0].largest == math.inf
     level = select(compare("eq", alpha, 0), 0, x) if specials and site.spans[1].smallest == 0 else x
-    if site.accurate:
+    if site.accurate or careful:
         share = logistic_of_factors(exp2_factors(site, _swish_power(level, alpha)))
     else:
         share = logistic_of(level * (alpha * -LOG2E) if alpha.uniform else (level * alpha) * -LOG2E)

@@ -10,7 +10,7 @@ from wavesmith.language.functions.definition import ACTIVATION, Array, Bound, Si
 from wavesmith.language.functions.piecewise import greatest, least
 from wavesmith.language.functions.polynomials import coefficients, horner
 from wavesmith.language.functions.steps import LN2, LOG2E, Pair, exp2, exp_factors, natural_exp, rcp
-from wavesmith.language.graph import Node, Op, call, fma, node, select
+from wavesmith.language.graph import Node, Op, call, fma, is_const, node, select
 from wavesmith.language.precision import Precision
 
 
@@ -153,7 +153,7 @@ def _expm1_tail() -> tuple[float, ...]:
 @elu.recipe
 def _elu(site: Site, x: Node, alpha: Node) -> Node | None:
     grown = exp2(x * LOG2E)
-    if not site.precision.keeps_specials:
+    if not site.precision.keeps_specials and not (is_const(alpha) and abs(alpha.attr) > _ELU_PLAIN_ALPHA):
         return fma(node(Op.CLAMP01, grown) - 1, alpha, node(Op.MAX, x, 0))
     if not site.relative and site.spans[1].largest <= _ELU_PLAIN_ALPHA:
         return select(x > 0, x, fma(grown, alpha, -alpha))

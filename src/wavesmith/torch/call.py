@@ -138,7 +138,8 @@ class Call:
     def _format(self, name: str, tensor: Tensor, declared: str | None) -> Format:
         if tensor.dtype not in FORMAT_OF or tensor.layout is not torch.strided:
             kind = tensor.dtype if tensor.layout is torch.strided else tensor.layout
-            raise Error(f"{name} is a {kind} tensor; give a dense one in {', '.join(map(str, FORMAT_OF.values()))}")
+            formats = ", ".join(fmt.name for fmt in DTYPES if fmt is not E2M1)
+            raise Error(f"{name} is a {kind} tensor; give a dense one in {formats}")
         fmt = FORMAT_OF[tensor.dtype]
         if declared and fmt is not (wanted := find_format(declared, self.target)):
             raise Error(f"{name} is {fmt}, but the operator was made for {wanted}; convert it, or declare {fmt}")

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+import torch
+
 from wavesmith.errors import Error
 from wavesmith.formats import BOOL, E2M1, E4M3FN, FORMATS, I32, Format, find_format
 from wavesmith.language.graph import Node, Op, const, leaf, node, rebuild, walk
@@ -134,7 +136,7 @@ def _listed(given: object) -> list[object]:
 def _name(fmt: object) -> str | None:
     if fmt is None:
         return None
-    found = find_format(fmt, SM_90)
+    found = E2M1 if fmt is torch.float4_e2m1fn_x2 else find_format(fmt, SM_90)
     return fmt if isinstance(fmt, str) else found.name
 
 

@@ -54,7 +54,7 @@ class Operator:
             if name not in given:
                 raise Error(f"{name} is missing: {self.text} takes {', '.join(names)}")
             if name in self.inputs and not isinstance(given[name], Tensor):
-                raise Error(f"{name} must be a tensor, not {excerpt(given[name])}; declare a number in `scalars`")
+                raise Error(f"{name} must be a tensor, not {type(given[name]).__name__}; declare a number in `scalars`")
         if like is None:
             like = given[self.inputs[0]]
             for name in self.inputs:
@@ -117,7 +117,7 @@ def _scalar(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> 
         number = torch.scalar_tensor(value, dtype=dtype, device="cpu")
         if dtype.is_floating_point or number.item() == value:
             return number
-    except (TypeError, RuntimeError):
+    except (TypeError, RuntimeError, OverflowError):
         pass
     raise Error(f"the scalar {name} must be a number that {dtype} holds, or a tensor; got {excerpt(value)}")
 

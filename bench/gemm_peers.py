@@ -73,6 +73,7 @@ class Candidate:
     label: str
     listing: Listing
     run: Callable[..., np.ndarray]  # (a, w, bias, **hooks of the emulator) -> the output
+    dynamic_lds: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Figures:
     matrix_opcodes: str
     others: dict[str, float]  # in the main loop, by kind, for each matrix instruction
     vgprs: int
+    lds_bytes: int
     spilled_bytes: int
     conflicts: float  # extra LDS cycles for each wave and tile along K
     epilogue: int  # slots that a wave issues after its last matrix instruction
@@ -126,7 +128,7 @@ def _triton_candidate(label: str, listing: Listing, lds: int) -> Candidate:
         launch(listing, arguments | scratch, 1, WAVES * listing.target.wave, lds=lds, **hooks)
         return out
 
-    return Candidate(label, listing, run)
+    return Candidate(label, listing, run, lds)
 
 
 def our_candidate(target: Target, precision: str) -> Candidate:
@@ -188,6 +190,7 @@ def measure(candidate: Candidate) -> Figures:
         " ".join(sorted(matrix)),
         {kind: count / sum(matrix.values()) for kind, count in others.items()},
         kernel.descriptor["next_free_vgpr"],
+        kernel.descriptor["group_segment_fixed_size"] + candidate.dynamic_lds,
         kernel.descriptor.get("private_segment_fixed_size", 0),
         (deep.conflicts - shallow.conflicts) / tiles / WAVES,
         round(shallow.after_matrix / WAVES),
@@ -210,8 +213,8 @@ def missed_aims(ours: Figures, peers: list[Figures]) -> list[str]:
 def show(figures: Figures) -> None:
     kinds = "".join(f"{figures.others[kind]:8.2f}" for kind in KINDS)
     print(
-        f"  {figures.label:42}{figures.other:7.2f}{kinds}{figures.vgprs:7}{figures.spilled_bytes:8}"
-        f"{figures.conflicts:10.0f}{figures.epilogue:10}{figures.outside:9}  {figures.matrix_opcodes}"
+        f"  {figures.label:42}{figures.other:7.2f}{kinds}{figures.vgprs:7}{figures.lds_bytes // 1024:8}"
+        f"{figures.spilled_bytes:8}{figures.conflicts:10.0f}{figures.epilogue:10}{figures.outside:9}"
     )
 
 
@@ -227,7 +230,7 @@ def main() -> None:
     for target in map(find_target, options.target or CHIPS):
         heading = f"{target} {TILE}x{TILE}x{depth_of(target)}"
         kinds = "".join(f"{kind:>8}" for kind in KINDS)
-        print(f"\n{heading:44}  other{kinds}  VGPRs spilled conflicts  epilogue  outside")
+        print(f"\n{heading:44}  other{kinds}  VGPRs LDS KiB spilled conflicts  epilogue  outside")
         ours = [measure(our_candidate(target, precision)) for precision in ("fast", "standard")]
         peers = sorted(map(measure, triton_candidates(target)), key=lambda f: (f.spilled_bytes, f.other, f.epilogue))
         for figures in ours + (peers if options.all else peers[:1]):

@@ -128,3 +128,16 @@ def test_verify_names_the_device_and_sees_its_faults(gpu, cli):
 
     gpu.hipModuleLoadData = faulty
     assert cli(*command).status == 1
+
+
+def test_whole_kernels_give_the_emulators_bits(gpu):
+    rng = np.random.default_rng(0)
+    a, w, t = (rng.standard_normal(shape).astype(np.float16) for shape in ((2, 5, 9), (7, 9), 5))
+    options = {"rows": "t", "scalars": "s", "formats": {"s": "f16"}, "quantize": "mx", "amax": True}
+    for kernel, arrays in (
+        (ws.gemm("gelu(x * t) * s", "gfx942", tile="32x32x32", **options), (a, w)),
+        (ws.elementwise("x * t * s", "gfx942", **options), (a,)),
+    ):
+        real, emulated = (kernel.run(*arrays, t=t, s=3, **device) for device in ({"device": "hip"}, {}))
+        assert [each.tobytes() for each in real] == [each.tobytes() for each in emulated]
+    assert gpu.launches == 2

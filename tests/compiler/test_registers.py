@@ -124,6 +124,11 @@ def test_unpacked_halves_lie_one_to_a_register():
     assert compiled.verify().ok
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1250"])
+def test_a_stochastic_pack_fits_three_temporaries(target):
+    assert ws.compile("x", target, out="fp8", rounding="stochastic", vgprs=3, sgprs=4, precision="fast").verify().ok
+
+
 def test_the_widest_fragments():
     assert ws.compile("relu(x)", "gfx942", width=256, precision="fast").slots == 256
     assert ws.compile("gelu(x)", "gfx942", width=254, out="fp8").run(x=[0, 16]).tolist() == [0, 16]

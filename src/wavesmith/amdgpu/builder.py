@@ -27,7 +27,8 @@ class Builder:
         self._sgprs_have_parity = all(map(layout.has_parity, layout.temporaries["s"]))
         self._section = self.body
         self.shifted: dict[Ref, Ref] = {}  # high halves that were moved down
-        self.unclaimed: set[Cell] = set()  # what the body has computed, and no output has taken yet
+        self.unclaimed: dict[Cell, int] = {}  # what the body has computed and no output has taken yet, by which group
+        self.eager = False  # place each instruction with the last group that it reads from, to free its sources early
         self._loaded: dict[tuple[object, str], Ref] = {}
 
     @property
@@ -75,9 +76,13 @@ class Builder:
             opcode, sources = opcodes.SWAPPED[opcode], (sources[1], sources[0], *sources[2:])
         legal = self._legal(opcode, sources, form, modifiers) if opcode[0] == "v" else sources
         dst = dst or self.new()
-        self._section.append(Instruction(opcode, dst, legal, form, modifiers, self.note, self.place, follows))
+        instruction = Instruction(opcode, dst, legal, form, modifiers, self.note, self.place, follows)
+        self._section.append(instruction)
         if self._section is self.body:
-            self.unclaimed.update(dst.cells())
+            if self.eager:
+                made_by = (self.unclaimed.get(ref.cell(), self.group) for ref in instruction.refs() if ref.is_vector)
+                instruction.place = max(made_by, default=self.group), self.step
+            self.unclaimed |= dict.fromkeys(dst.cells(), instruction.place[0])
         return dst
 
     def in_vgpr(self, operand: Operand) -> Ref:

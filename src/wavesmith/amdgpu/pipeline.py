@@ -77,7 +77,9 @@ def select(packs: list[Pack], layout: Layout, plan: Plan) -> Selected:
                 start = group.elements[-1] + 1 - len(parts[0])
                 taken = [[part.pop(0) for _ in part[: pack.elements]] for part in parts]
                 code.note = f"[{','.join(map(str, range(start, start + len(taken[0]))))}] {port.name}, as {port.fmt}"
-                for word in pack.gather(code, taken):
+                code.eager = plan.group_size == 1
+                words, code.eager = pack.gather(code, taken), False
+                for word in words:
                     register = next(registers)
                     results[register] = _own_value(code, word, register)
     setup, body = ([each.mapped(Ref.resolved) for each in part] for part in (code.setup, code.body))
@@ -90,6 +92,6 @@ def _own_value(code: Builder, word: Ref, register: Register) -> Ref:
     if word.cell() == register:
         return word
     if isinstance(word.base, Value) and word.cell() in code.unclaimed:
-        code.unclaimed.remove(word.cell())
+        del code.unclaimed[word.cell()]
         return word
     return code.emit("v_mov_b32", word)

@@ -141,3 +141,12 @@ def test_whole_kernels_give_the_emulators_bits(gpu):
         real, emulated = (kernel.run(*arrays, t=t, s=3, **device) for device in ({"device": "hip"}, {}))
         assert [each.tobytes() for each in real] == [each.tobytes() for each in emulated]
     assert gpu.launches == 2
+
+
+def test_a_hand_written_file_runs_with_its_macros_symbols_and_branches(gpu, tmp_path):
+    (tmp_path / "twice.inc").write_text(".macro twice r\nv_mov_b32 v1, v[\\r]\nv_add_f32 v[\\r], v1, v1\n.endm\n")
+    source = '.include "twice.inc"\ntwice base\ns_branch 1f\nv_mov_b32 v[base], 0\n1:\n'
+    listing = assemble(source, GFX942, include=[tmp_path], defsym={"base": 7})
+    declared = ws.compile("x + x", "gfx942", width=1, registers={"x": 7, "out": 7})._fragment
+    x = np.arange(100, dtype=np.float32)
+    assert_array_equal(hip.run_fragment(harness.as_assembled(declared, listing), {"x": x})[0], 2 * x)

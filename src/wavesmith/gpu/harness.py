@@ -4,10 +4,11 @@ LLVM writes everything but the fragment, so the kernel shares no ABI knowledge, 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wavesmith import toolchain
 from wavesmith.fragment import Fragment, Register
+from wavesmith.listing import Listing
 from wavesmith.source import TRIPLE
 from wavesmith.targets import Feature
 
@@ -23,6 +24,23 @@ class Harness:
     vectors: tuple[Register, ...]
     scalars: tuple[Register, ...]
     outputs: tuple[Register, ...]
+
+
+def as_assembled(fragment: Fragment, listing: Listing) -> Fragment:
+    """Someone's file, freed of its macros, symbols and includes. Any register that it names counts as clobbered."""
+    lines = [*(f"{each.text}\n" for each in listing.instructions), ""]
+    for label, index in listing.labels.items():
+        lines[index] = f"{label}: {lines[index]}"
+    operands = [
+        operand for each in listing.instructions for half in (each, each.dual) if half for operand in half.operands
+    ]
+    named = [
+        Register(each.file, each.first + n)
+        for each in operands
+        if each.file in ("v", "a", "s")
+        for n in range(each.count)
+    ]
+    return replace(fragment, header="", setup="", body="".join(lines) + "\n", clobbers=(*fragment.clobbers, *named))
 
 
 def wrap(fragment: Fragment) -> Harness:

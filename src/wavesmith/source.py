@@ -17,7 +17,8 @@ from wavesmith.targets import Feature, Target, find_target
 
 TRIPLE = "amdgcn-amd-amdhsa"
 MAX_CHARACTERS = 32 << 20
-MAX_LINES = 1_000_000  # with includes, and again after .rept and macros
+MAX_LINES = 1_000_000  # with includes
+MAX_INSTRUCTIONS = 500_000  # as written, and after .rept and macros
 
 FILES_HEADING, TARGET_HEADING = "; files: ", "; declared: "  # LLVM prints .amdgcn_target for any code
 LINE_MARK, MACRO_MARK = '.ident\t"@', '.ident\t"@@'  # then FILE:LINE"
@@ -29,6 +30,7 @@ _STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"\'/;]++|{_STRING}|{_BLOCK_COMMENT
 _LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
 _COMMENT = re.compile(rf"\A[ \t]*#.*|({_STRING})|{_BLOCK_COMMENT}|(?://|;).*")
 _STRAY = re.compile(r"""["']|[^\t\n -~]""")  # among operands, these make LLVM loop for ever
+_INSTRUCTION = re.compile(r"\n[ \t]*+[A-Za-z]++_")
 _QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
 _NUMBER = r"(0x[0-9a-f]{1,16}|[1-9]\d{0,18}|0|[a-z_.][\w.$]*)"
 _COUNT = re.compile(rf"\s*{_NUMBER}\s*(?:(\*|<<)\s*{_NUMBER}\s*)?", re.I)
@@ -101,6 +103,8 @@ class Source:
         self._lines += text.count("\n")
         if self._lines > MAX_LINES:
             raise _too_long(name)
+        if self._lines > MAX_INSTRUCTIONS and len(_INSTRUCTION.findall(text)) > MAX_INSTRUCTIONS:
+            raise too_many_instructions(name or "the assembly")
         if "\0" in text:
             raise Error(f"{name or 'the assembly'} is not UTF-8 text: it has zero bytes; save it as UTF-8")
         if name not in self.files:
@@ -193,10 +197,10 @@ class Source:
             elif assignment := _ASSIGNMENT.match(word + rest):
                 self._counts[assignment[1] or assignment[2]] = self._count(assignment[3]) if len(scopes) == 1 else 0
             makes_code = word in self._macros or not (directive.startswith(_QUIET) or directive in _CLOSERS)
-        scopes[-1].statements = min(scopes[-1].statements + statements, MAX_LINES + 1)
-        if scopes[0].statements > MAX_LINES:
-            place = where(self.files[file], line)
-            raise Error(f"{place}: the assembly expands to more than {MAX_LINES:,} statements, the limit; split it")
+            statements *= makes_code
+        scopes[-1].statements = min(scopes[-1].statements + statements, MAX_INSTRUCTIONS + 1)
+        if scopes[0].statements > MAX_INSTRUCTIONS:
+            raise too_many_instructions(f"{where(self.files[file], line)}: the assembly")
         return makes_code
 
 
@@ -270,6 +274,12 @@ def _statements(text: str, name: str) -> Iterator[tuple[int, str, str, str]]:
             skipped = _LEAD.match(written) if written.count("\n") > 1 else None
             yield line + (skipped[0].count("\n") if skipped else 0), row + "\n", lead[1], row[lead.end() :] + "\n"
         line += written.count("\n")
+
+
+def too_many_instructions(subject: str) -> Error:
+    return Error(
+        f"{subject} expands to more than {MAX_INSTRUCTIONS:,} instructions, the limit; give one kernel at a time"
+    )
 
 
 def _too_long(name: str) -> Error:

@@ -12,10 +12,17 @@ from wavesmith.errors import Error, excerpt
 from wavesmith.listing.records import RAW, Instruction, Kernel, Listing, Operand, Section
 from wavesmith.listing.symbols import Symbols, UnknownValueError
 from wavesmith.listing.syntax import split
-from wavesmith.source import FILES_HEADING, LINE_MARK, MACRO_MARK, TARGET_HEADING, where
+from wavesmith.source import (
+    FILES_HEADING,
+    LINE_MARK,
+    MACRO_MARK,
+    MAX_INSTRUCTIONS,
+    TARGET_HEADING,
+    too_many_instructions,
+    where,
+)
 from wavesmith.targets import Family, Target
 
-MAX_INSTRUCTIONS = 500_000
 MAX_DATA = 64 << 20
 
 _ENCODING = "; encoding: ["
@@ -43,7 +50,7 @@ class _Section:
 
 def read_listing(text: str, target: Target) -> Listing:
     if text.count(_ENCODING) > MAX_INSTRUCTIONS:
-        raise Error(f"the code has more than {MAX_INSTRUCTIONS:,} instructions, the limit; give one kernel at a time")
+        raise too_many_instructions("the assembly")
     reader = _Reader()
     rows = iter(text.split("\n"))
     for row in rows:

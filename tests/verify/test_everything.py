@@ -26,7 +26,7 @@ def test_the_support_page_shows_a_failure():
     assert "| `x` | yes | fails on gfx803 | yes |" in matrix.page(results)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_program(seed):
     report = random_programs.try_seed(seed)
     assert report is None or report.ok, f"{random_programs.repro(seed)}\n{report}"

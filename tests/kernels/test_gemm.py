@@ -95,7 +95,8 @@ def test_what_lies_past_an_edge_adds_nothing():
 
 def test_a_large_integer_sum_is_not_rounded():
     a, w = np.full((1, 1201), 127, np.int8), np.full((1, 1201), -127, np.int8)
-    assert ws.gemm("x", "gfx942", dtype="i8", out="i32", tile=(16, 32, 128)).run(a, w) == -1201 * 127**2
+    total, amax = ws.gemm("x", "gfx942", dtype="i8", out="i32", amax=True, tile=(16, 32, 128)).run(a, w)
+    assert (total.item(), amax) == (-1201 * 127**2, np.float32(1201 * 127**2))
 
 
 @pytest.mark.parametrize(

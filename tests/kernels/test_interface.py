@@ -37,6 +37,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
         ("x", {"waves": 3}, "1, 2, 4, 8 or 16"),
         ("x", {"quantize": "token"}, "ws.elementwise"),
         ("x", {"quantize": "mx", "out": "f16"}, "8-bit float or fp4"),
+        ("x", {"out": []}, "a format is a name"),
         ("x", {"out": "fp4"}, "only in MX blocks"),
         ("x", {"compute": "i32"}, "i32 arithmetic cannot hold"),
         ("x", {"name": "a b\n.err"}, "C identifier"),

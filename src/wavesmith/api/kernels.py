@@ -70,7 +70,7 @@ def gemm(
     request = make_request(
         expression, find_target(target, wave), dtype=dtype, out=out, quantize=quantize, amax=amax, **said
     )
-    if not isinstance(waves, Integral | None):
+    if isinstance(waves, bool) or not isinstance(waves, Integral | None):
         raise Error(f"waves is the number in a workgroup, such as 4; got {excerpt(waves)}")
     tile = None if tile is None else read_sizes("tile", tile)
     return Kernel(_build(request, checked_name(name), tile, None if waves is None else int(waves)))

@@ -129,7 +129,7 @@ def make_request(
     interleaved = choose("gate_layout", gate_layout, GATE_LAYOUTS) == "interleaved"
     rows, cols, scalars = split_names(rows), split_names(cols), split_names(scalars)
     dtypes = () if dtype is None else _two(_formats(dtype, target))
-    wanted = _formats("fp8" if kind and out is None else out or meaning.get("compute", "f32"), target)
+    wanted = _formats(out if out is not None else "fp8" if kind else meaning["compute"], target)
     stand_ins = [E4M3FN if kind and fmt is E2M1 else fmt for fmt in wanted]
 
     def read(named: Mapping[str, object] | None) -> Program:
@@ -159,7 +159,7 @@ def make_request(
     for output, fmt in zip(program.outputs, wanted, strict=True):
         # A bare product is packed from the accumulator itself: f32 would round a large i32.
         source = output.value.args[0] if output.value.op is Op.CONVERT else output.value
-        is_bare = source.op is Op.INPUT and source.attr in products and not (kind or amax)
+        is_bare = source.op is Op.INPUT and source.attr in products
         value = source if is_bare else output.value
         outputs.append(replace(output, value=value, fmt=fmt, stochastic=output.stochastic and fmt is not E2M1))
     program = replace(program, outputs=tuple(outputs))

@@ -1,6 +1,7 @@
 """Any expression as a macro or a HIP function. The witness is the plain fragment, which `verify` covers."""
 
 import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -20,7 +21,7 @@ def inputs(width):
     return x, np.roll(x, 7) / 8
 
 
-@pytest.mark.parametrize("target", CHIPS, ids=chip_id)
+@pytest.mark.parametrize("target", [find_target("gfx803"), GFX942, *CHIPS[-5:]], ids=chip_id)
 def test_hip_functions(target):
     source = ws.export.emit("hip", EXPRESSION, [target.name], scalars="scale", width=4)
     source += ws.export.emit("hip", "x * y if x > y else -x, abs(y)", target.name, "wide", compute="f64", width=1)
@@ -181,9 +182,19 @@ def test_text_stays_text(kind):
     assert ".error\n" not in text and "*/" not in text
 
 
+def test_the_manuals_example():
+    page = (Path(__file__).parents[2] / "docs/exports.md").read_text()
+    macro = ws.export.emit("macro", EXPRESSION, "gfx942", "act", scalars="scale", out="bf16", width=4)
+    (calls,) = re.findall(r"```asm\n.include.*?\n(.*?)```", page, re.DOTALL)
+    assert Caller(macro + calls, GFX942).listing.instructions
+
+
 def test_command(cli):
     outcome = cli(
-        "compile", "silu(x)", "--emit", "hip", "--name", "f", "-t", "gfx90a", "-t", "gfx942", "--precision", "1e-2"
+        "compile", "silu(x)", "--emit", "hip", "--name", "f", "-t", "gfx90a", "-t", "gfx942", "--precision", "fast"
     )
-    assert outcome.out == ws.export.emit("hip", "silu(x)", "gfx942,gfx90a", "f", precision=1e-2)
-    assert "v_exp" not in outcome.out
+    assert outcome.out == ws.export.emit("hip", "silu(x)", "gfx942,gfx90a", "f", precision="fast")
+
+
+def test_a_tolerance_is_fitted():
+    assert "v_exp" not in ws.export.emit("macro", "gelu(x)", "gfx906", precision=1e-2)

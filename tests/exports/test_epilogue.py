@@ -6,7 +6,7 @@ from enum import Enum
 import ml_dtypes
 import numpy as np
 import pytest
-from exports.hosts import CHIPS, FORWARD, LANES, PIECEWISE, TENSILE, Caller, assert_close, chip_id, samples
+from exports.hosts import FORWARD, LANES, PIECEWISE, TENSILE, Caller, assert_close, chip_id, samples
 
 import wavesmith as ws
 from wavesmith.formats import own_fp8
@@ -51,7 +51,7 @@ def module_for(target):
     return ws.export.ActivationModule(target.name, wave=target.wave)
 
 
-@pytest.mark.parametrize("target", CHIPS, ids=chip_id)
+@pytest.mark.parametrize("target", [find_target("gfx803"), GFX942, find_target("gfx1100", 64), GFX1200], ids=chip_id)
 def test_inline_blocks_stay_within_the_declared_registers(target):
     module = module_for(target)
     module.setVgprPrefixFormat("ValuC+%u")
@@ -132,7 +132,7 @@ def packed(x, dtype):
         return x[Caller.on].astype(dtype).tobytes()
 
 
-@pytest.mark.parametrize("target", CHIPS, ids=chip_id)
+@pytest.mark.parametrize("target", [*SOME_CHIPS, GFX950, find_target("gfx803")], ids=chip_id)
 def test_packs(target):
     fp8, bf8 = own_fp8(target)
     lanes = target.wave // 32

@@ -1,5 +1,6 @@
 """TensileLite's assembly epilogue as a file of macros, for a kernel that is written or patched by hand."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -66,14 +67,11 @@ class Epilogue:
                     yield f".set Activation_{name.capitalize()}_VW{width}_{file.upper()}S, {count}"
                     most[file] = max(most[file], count)
         yield from (f".set Activation_{file.upper()}S, {count}" for file, count in most.items())
-        if self.packer:
-            yield f"// The pack's, from {' and '.join(TEMPORARIES.values())}"
-            yield from (f".set PackData_{file.upper()}GPRS, {count}" for file, count in _PACK_TEMPORARIES.items())
 
     @property
     def _base(self) -> str:
         """Where element 0 lies, in terms of the macro's parameter."""
-        base = blocks.register("v", f"{self.prefix}0", "the prefix").place() if self.prefix else ""
+        base = blocks.register("v", self.prefix.removesuffix("+"), "the prefix").place() if self.prefix else ""
         return f"{base.removesuffix('+0')}+" * bool(base) + r"(\first)" + f"-{self.offset}" * bool(self.offset and base)
 
     def _at_first(self, code: Callable[[Register], list[str]]) -> list[str]:
@@ -110,13 +108,18 @@ class Epilogue:
         vgprs, sgprs = (
             [Register(file, at, TEMPORARIES[file]) for at in range(count)] for file, count in _PACK_TEMPORARIES.items()
         )
-        index = vgprs.pop() if packer.stochastic else None
+        index = vgprs.pop(0) if packer.stochastic else None
 
         def code(first: Register) -> list[str]:
             return packer.block(width, first, first, 0, vgprs, sgprs, False, self.saturate, index).splitlines()
 
-        summary = f"{self.kind.fmt} to {packer.fmt}"
-        return _macro(f"PackData_VW{width} first", summary, self._at_first(code))
+        body = self._at_first(code)
+        summary = f"{self.kind.fmt} to {packer.fmt}, with temporaries from {' and '.join(TEMPORARIES.values())}"
+        lines = _macro(f"PackData_VW{width} first", summary, body)
+        for file, symbol in TEMPORARIES.items():
+            count = max(map(int, re.findall(rf"{symbol}\+(\d+)", as_file(body))), default=-1) + 1
+            lines.append(f".set PackData_VW{width}_{file.upper()}GPRS, {count}")
+        return lines
 
 
 def _macro(signature: str, summary: str, body: Sequence[str]) -> list[str]:

@@ -179,6 +179,8 @@ def _fp8_drawn(name: str, code: Builder, parts: Sequence[Sequence[Ref]]) -> list
 
 # Integers
 
+_WRITES_ONE_HALF = "v_ashr_pk writes the half that op_sel names and keeps the other, as the CDNA5 guide says"
+
 
 def _low_bytes(code: Builder, parts: Sequence[Sequence[Ref]]) -> list[Ref]:
     """Interleaving twice, evens with odds, lets one selector serve all three steps."""
@@ -201,7 +203,7 @@ def _integer_packs(job: Job) -> list[Pack]:
     if job.saturate != "both":
         return [by_clamp]
     if job.target.has(Feature.ASHR_PK_I8):
-        return [Pack((value,), partial(_bytes_by_shift, job.fmt), 4)]
+        return [Pack((value,), partial(_bytes_by_shift, job.fmt), 4, assumes=_WRITES_ONE_HALF)]
     if job.target.has(Feature.PK_F16):
         return [Pack((value,), partial(_bytes_by_words, job.fmt), 4), by_clamp]
     return [by_clamp]

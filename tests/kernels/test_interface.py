@@ -67,7 +67,7 @@ def test_refused_kernels(expression, options, message):
         ((A, W), {"s": [1, 2]}, "one number"),
         ((A, W), {"s": None}, "no value was given for s"),
         ((A, W), {"q": 1}, "unknown argument 'q'"),
-        ((A, W), {"device": "tpu"}, "emulator, hip"),
+        ((A, W), {"device": "tpu"}, "emulator, cpu, hip"),
         ((np.broadcast_to(A, (2**16, 3, 5)), W), {}, "at most 65,535 batches"),
     ],
 )
@@ -142,3 +142,11 @@ def test_the_manuals_structure_has_the_kernels_layout():
     toolchain.run("clang", ["-x", "c++", "-std=c++17", "-fsyntax-only", "-"], source)
     assert f"(M + {kernel.tile[0] - 1}) / {kernel.tile[0]}, (N + {kernel.tile[1] - 1}) / {kernel.tile[1]}" in MANUAL
     assert f"{kernel.threads}, 1, 1" in MANUAL
+
+
+def test_fp4_amax_and_the_device_are_read_as_a_user_means_them():
+    with pytest.raises(ws.Error, match="add quantize='mx'"):
+        ws.gemm("x", "gfx942", out="fp4")
+    with pytest.raises(ws.Error, match="amax is True or False"):
+        ws.gemm("x", "gfx942", amax="no")
+    assert ws.elementwise("x + 1", "gfx942").run([2.0], device="CPU").tolist() == [3]

@@ -31,7 +31,8 @@ class Call:
 
 
 def checked_device(device: object) -> str:
-    return choose("device", device, ("emulator", "hip"))
+    """The emulator is also "cpu", as it is for `verify`."""
+    return choose("device", device, ("emulator", "cpu", "hip"))
 
 
 def emulate(listing: Listing, call: Call, threads: int) -> None:

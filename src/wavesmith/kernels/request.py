@@ -130,7 +130,11 @@ def make_request(
     rows, cols, scalars = split_names(rows), split_names(cols), split_names(scalars)
     dtypes = () if dtype is None else _two(_formats(dtype, target))
     wanted = _formats(out if out is not None else "fp8" if kind else meaning["compute"], target)
-    stand_ins = [E4M3FN if kind and fmt is E2M1 else fmt for fmt in wanted]
+    if E2M1 in wanted and not kind:
+        raise Error("e2m1 (fp4) exists only in MX blocks; add quantize='mx'")
+    if amax not in (False, True, None):
+        raise Error(f"amax is True or False, not {excerpt(amax)}")
+    stand_ins = [E4M3FN if fmt is E2M1 else fmt for fmt in wanted]
 
     def read(named: Mapping[str, object] | None) -> Program:
         return make_program(expression, target, out=stand_ins, scalars=scalars, formats=named, **meaning)

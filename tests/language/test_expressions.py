@@ -18,6 +18,7 @@ def asm(expression, **options):
         "  gelu(x*scale+bias)\r\n",
         "\n\n\tgelu( x * scale + bias ) ;\n",
         "\ufeffgelu(x * scale +\n    bias)",
+        "gelu(x × scale + bias)",
         "gelu(x * scale + bias)  # the epilogue",
     ],
 )
@@ -38,6 +39,8 @@ def test_spacing_and_line_ends_do_not_matter(typed):
         ("where(x, 5, 7)", lambda x: np.where(x, 5, 7)),
         ("max(x, -1, -x)", lambda x: np.abs(x)),
         ("clamp(x, hi=inf, lo=0)", lambda x: np.maximum(x, 0)),
+        ("x + pi", lambda x: x + np.float32(math.pi)),
+        (ws.relu, lambda x: np.maximum(x, 0)),
         ("ReLU(x)", lambda x: np.maximum(x, 0)),
     ],
 )

@@ -25,7 +25,8 @@ _INSTEAD = {
     ast.FloorDiv: "`//` is not supported; write /",
     ast.MatMult: "`@` is not supported; the product of matrices is x in ws.gemm",
 }
-_CONSTANTS = {"inf": math.inf}
+_CONSTANTS = {"inf": math.inf, "pi": math.pi}
+_AS_TYPESET = str.maketrans("×·−", "**-")  # pasted from a paper or a manual
 _TOO_DEEP = f"the expression nests more than {MAX_DEPTH} deep; name its parts in steps, as in `t = ...; f(t)`"
 
 
@@ -54,7 +55,7 @@ def parse(text: str, scope: Scope) -> tuple[str, tuple[Node, ...]]:
 
 def _tokens(text: str) -> list[str]:
     """Words and signs. Comments go; a line end separates steps, unless the line plainly goes on."""
-    flush_left = "\n".join(line.strip() for line in text.removeprefix("\ufeff").splitlines())
+    flush_left = "\n".join(line.strip() for line in text.removeprefix("\ufeff").translate(_AS_TYPESET).splitlines())
     tokens: list[str] = []
     try:
         for token in tokenize.generate_tokens(io.StringIO(flush_left).readline):
@@ -149,7 +150,7 @@ class _Reader:
     def _name(self, name: str) -> Node:
         if name in self.steps:
             return self.steps[name]
-        if name in _CONSTANTS:
+        if name in _CONSTANTS and name not in (*self.scope.scalars, *self.scope.formats):
             return self.scope.number(_CONSTANTS[name])
         if name in FUNCTIONS and name not in self.scope.scalars and FUNCTIONS[name].public:
             raise Error(f"{name} is a function; call it, as in {FUNCTIONS[name].signature}, or rename the input")

@@ -115,7 +115,7 @@ def split_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
 def _storage_format(name: object, target: Target) -> Format:
     fmt = find_format(name, target)
     if fmt is E2M1:
-        raise Error("e2m1 (fp4) exists only in MX blocks: use ws.gemm or an elementwise kernel with MX scales")
+        raise Error("e2m1 (fp4) exists only in MX blocks: pass quantize='mx' to ws.gemm or ws.elementwise")
     return fmt
 
 

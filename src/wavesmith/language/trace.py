@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from wavesmith.errors import Error, excerpt
 from wavesmith.language.build import Scope
+from wavesmith.language.functions import FUNCTIONS
 from wavesmith.language.graph import Node, describe
 
 
@@ -81,6 +82,9 @@ def traced_function(name: str) -> Callable[..., Traced]:
         return Traced(scope.call(name, [_node_of(arg, scope) for arg in args], named), scope)
 
     function.__name__ = function.__qualname__ = name
+    if name in FUNCTIONS:
+        function.__doc__ = FUNCTIONS[name].summary
+        function.__signature__ = inspect.signature(FUNCTIONS[name].reference)  # type: ignore[attr-defined]
     return function
 
 

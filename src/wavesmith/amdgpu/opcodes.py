@@ -83,7 +83,7 @@ SWAPPED = {
 }
 for _kind in ("f16", "f32", "u32", "nc_u32"):
     SWAPPED |= {f"v_sub_{_kind}": f"v_subrev_{_kind}", f"v_subrev_{_kind}": f"v_sub_{_kind}"}
-for _kind in (F16, F32, F64, I32):
+for _kind in ("f16", "f32", "f64", "i32"):
     for _a, _b in map(str.split, ("lt gt", "le ge", "nlt ngt", "nle nge", "eq eq", "ne ne", "neq neq", "u u", "o o")):
         SWAPPED |= {f"v_cmp_{_a}_{_kind}": f"v_cmp_{_b}_{_kind}", f"v_cmp_{_b}_{_kind}": f"v_cmp_{_a}_{_kind}"}
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from wavesmith import toolchain
 from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.files import write_whole
 from wavesmith.fragment import Fragment
-from wavesmith.gpu import cuda, hip
+from wavesmith.gpu import cuda, harness, hip
 from wavesmith.language.program import Program, choose
 from wavesmith.source import read_file
 from wavesmith.verify import Report, plot, saved, verify_device
@@ -96,7 +97,7 @@ def find_listing(fragment: Fragment, source: str, options: Options, **assembler:
         return saved.from_file(read_file(path), str(path), source, target)
     listing = toolchain.print_listing(source, target, **assembler)
     if path:
-        _write(saved.to_file(listing, source, target), path)
+        write_whole(saved.to_file(listing, source, target), path)
     return listing
 
 
@@ -108,7 +109,8 @@ def judge_fragment(program: Program, subject: Subject, options: Options) -> Repo
         cuda.device_name()  # refuses at once where there is no GPU
     report = verify_subject(program, subject)
     if options.device == "hip":
-        run = partial(hip.run_fragment, subject.fragment)
+        whole = harness.as_assembled(subject.fragment, subject.listing) if subject.hand_written else subject.fragment
+        run = partial(hip.run_fragment, whole)
         real = verify_device(program, run, hip.device_name(), target=report.target, width=subject.fragment.width)
         findings = tuple(dict.fromkeys(report.findings + real.findings))
         contract = {"checked": report.checked, "findings": findings, "notes": report.notes}
@@ -152,11 +154,5 @@ def _finish(program: Program, report: Report, run: Run, code: Code, pushes: list
             report = replace(report, exhaustive=True, pushed=bool(pushes), **score)  # type: ignore[arg-type]
     if options.plot:
         profile = profile or sample_profile(Judge(program), run)
-        _write(plot.draw(report, profile, plot.find_kind(options.plot)), options.plot)
+        write_whole(plot.draw(report, profile, plot.find_kind(options.plot)), options.plot)
     return report
-
-
-def _write(content: str | bytes, path: Path) -> None:
-    from wavesmith.cli.output import write
-
-    write(content, path)

@@ -2,35 +2,20 @@
 
 import json
 import math
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from wavesmith.errors import Error
+from wavesmith.files import write_whole
 
 
 def write(content: str | bytes, path: Path | None) -> None:
-    """A file is replaced in one step, so it is never left half written."""
-    data = content.encode() if isinstance(content, str) else content
-    if path is None or str(path) == "-":
-        sys.stdout.flush()
-        sys.stdout.buffer.write(data)
-        sys.stdout.flush()
+    if path is not None and str(path) != "-":
+        write_whole(content, path)
         return
-    try:
-        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-            path.write_bytes(data)
-            return
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as problem:
-        raise Error(f"cannot write {path}: {problem.strerror}") from None
+    sys.stdout.flush()
+    sys.stdout.buffer.write(content.encode() if isinstance(content, str) else content)
+    sys.stdout.flush()
 
 
 def as_json(value: object) -> str:

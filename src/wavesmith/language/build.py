@@ -92,7 +92,8 @@ class Scope:
     def call(self, written: str, args: Sequence[Node], keywords: Mapping[str, Node]) -> Node:
         name = _OTHER_NAMES.get(written.lower(), written.lower())
         if name == "where":
-            return self.where(*_bind("where", ("condition", "a", "b"), args, keywords))
+            condition, a, b = _bind("where", ("condition", "a", "b"), args, keywords)
+            return self.where(condition, a, b)
         if name == "grad":
             return self._grad(*_bind("grad", ("f", "x"), args, keywords))
         if name not in FUNCTIONS:

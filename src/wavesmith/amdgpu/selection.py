@@ -1,7 +1,7 @@
 """Instruction selection. In: legal graphs and a plan. Out: SSA code, one group of elements after another."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from wavesmith.amdgpu import halves
 from wavesmith.amdgpu.builder import Builder
@@ -58,18 +58,9 @@ class Selection:
         self.from_agprs: dict[Register, Ref] = {}
         self.random_state: tuple[Ref, Ref] | None = None
 
-    def in_order(self, roots: Iterable[Node], done: Iterable[Node]) -> list[Node]:
+    def in_order(self, roots: Iterable[Node], done: Container[Node]) -> list[Node]:
         """Operands first, and of those the one that needs most registers (Sethi and Ullman's order)."""
-        order, seen = [], set(done)
-        stack = [(root, False) for root in reversed(list(roots))]
-        while stack:
-            value, operands_done = stack.pop()
-            if operands_done:
-                order.append(value)
-            elif value not in seen:
-                seen.add(value)
-                stack.append((value, True))
-                stack += [(arg, False) for arg in sorted(value.args, key=lambda arg: -self._need[arg])[::-1]]
+        order = walk(roots, first=lambda arg: -self._need[arg], done=done)
         return [value for value in order if value.op not in _AT_THEIR_USE]
 
     def _formula(self, value: Node) -> str:

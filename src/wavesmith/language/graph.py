@@ -4,7 +4,7 @@ A source graph holds what the user wrote, and only SOURCE_OPS. Lowering replaces
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from enum import Enum, auto
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -189,8 +189,11 @@ def is_const(value: Node, number: float | None = None) -> bool:
     return number is None or (value.attr == number and math.copysign(1, value.attr) == math.copysign(1, number))
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """Every node under `roots` once, operands first. Iterative, since graphs may be deep."""
+def walk(roots: Iterable[Node], first: Callable[[Node], int] | None = None, done: Container[Node] = ()) -> list[Node]:
+    """Every node under `roots` once, operands first, but for those `done`. `first` is a sort key among operands.
+
+    Iterative, since graphs may be deep.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -198,10 +201,11 @@ def walk(roots: Iterable[Node]) -> list[Node]:
         current, operands_done = stack.pop()
         if operands_done:
             order.append(current)
-        elif current not in seen:
+        elif current not in seen and current not in done:
             seen.add(current)
             stack.append((current, True))
-            stack.extend((arg, False) for arg in reversed(current.args))
+            args = sorted(current.args, key=first) if first else current.args
+            stack.extend((arg, False) for arg in reversed(args))
     return order
 
 

@@ -149,6 +149,13 @@ def test_a_macro_on_any_registers(target):
     assert max(caller.written("v")) <= 100 + sizes["v"] and max(caller.written("s"), default=0) <= 10 + sizes["s"]
 
 
+def test_a_macro_that_needs_an_f64_only_inside():
+    x = samples(np.int32, LANES, 1) * 99991
+    text = ws.export.emit("macro", "x", "gfx90a", compute="i32", out="bf16", width=1) + "epilogue 0, 0, 2, 0"
+    got = Caller(text, GFX90A).run({0: x}).read(0, ml_dtypes.bfloat16, 1)
+    assert_close(got, x[Caller.on].astype(float), 1)
+
+
 def test_a_macro_whose_names_are_the_assemblers():
     text = ws.export.emit("macro", "v + s * vcc + vtmp, v", "gfx942", compute="f64", width=1, scalars="s", keep="v")
     x = np.random.default_rng(0).integers(-99, 99, (LANES, 3)).astype(float)

@@ -13,7 +13,6 @@ from wavesmith.amdgpu import Placement, generate
 from wavesmith.emit.chips import assembler_switch
 from wavesmith.emit.text import as_file, identifier, indented, renamed
 from wavesmith.errors import Error, excerpt
-from wavesmith.formats import F64
 from wavesmith.fragment import Fragment, Port
 from wavesmith.language.program import Program
 from wavesmith.targets import Feature, Target
@@ -88,23 +87,25 @@ class _Macro:
             yield f"    {'.elseif' if number else '.if'} {condition} // {fragment.slots} slots with setup (modelled)"
             yield from indented(self._code(number, fragment), " " * 8)
         if _ALWAYS not in variants:
-            yield from ("    .else", '        .error "with f64, registers must start at even numbers"')
+            yield from ("    .else", '        .error "this code needs its registers to start at even numbers"')
         yield from ("    .endif", ".endm")
 
     def _variants(self) -> dict[str, Fragment]:
         """By the condition on the arguments, the most particular first."""
-        formats = [leaf.fmt for leaf in (*self.program.inputs, *self.program.scalars)]
-        has_f64 = F64 in (*formats, self.program.arithmetic, *(output.fmt for output in self.program.outputs))
         first = self.program.inputs[0].attr
         variants = {}
         for in_place in (True, False) if first not in self.placement.keep else (False,):
             same = [f"{self._value(self.symbols[self.outputs[0]])} == {self._value(self.symbols[first])}"] * in_place
-            loose = self._fragment(in_place, has_f64)
-            if self.target.has(Feature.PK_F32) and not has_f64:
-                paired = self._fragment(in_place, True)
-                if paired.slots < loose.slots:
+            try:
+                loose = self._fragment(in_place, aligned=False)
+            except Error:  # an f64, even one on the way to a pack, may need aligned pairs
+                loose = None
+            if loose is None or self.target.has(Feature.PK_F32):
+                paired = self._fragment(in_place, aligned=True)
+                if loose is None or paired.slots < loose.slots:
                     variants[self._condition(same, paired)] = paired
-            variants[self._condition(same, loose)] = loose
+            if loose is not None:
+                variants[self._condition(same, loose)] = loose
         return variants
 
     def _condition(self, same: list[str], fragment: Fragment) -> str:

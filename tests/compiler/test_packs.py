@@ -116,6 +116,14 @@ def test_the_chips_best_instruction_is_used(target, options, opcode):
     assert opcode in ws.compile("x", target, **options).body
 
 
+@pytest.mark.parametrize("target", ["gfx1200", "gfx1250"])
+def test_fp8_converts_get_no_modifier_where_the_guides_forbid_it(target):
+    compiled = ws.compile("-tanh(x)", target, out="fp8", width=2)
+    (convert,) = (line for line in compiled.body.splitlines() if line.startswith("v_cvt_pk_fp8"))
+    assert "-v" not in convert
+    assert compiled.run(x=[9, -9]).tolist() == [-1, 1]
+
+
 def test_bf16_abs_works_on_the_packed_bits():
     compiled = ws.compile("abs(x)", "gfx942", compute="bf16")
     assert compiled.slots == 4

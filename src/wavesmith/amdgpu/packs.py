@@ -140,7 +140,8 @@ def _fp8_packs(job: Job) -> list[Pack]:
     name = fp8_name(fmt)
     if job.stochastic:
         return [Pack((limited, narrow.random_bits()), partial(_fp8_drawn, name), 4, assumes=_ADDS_AND_TRUNCATES)]
-    packs = [Pack((limited,), partial(_fp8_by_twos, name), 4, takes_modifiers=True)]
+    takes_modifiers = not target.has(Feature.FP8_BYTE_SEL)  # RDNA4 and CDNA5 guides, 7.6.2; LLVM assembles them anyway
+    packs = [Pack((limited,), partial(_fp8_by_twos, name), 4, takes_modifiers)]
     if target.has(Feature.CVT_SCALE_PK8) and job.width >= 8:
         packs.insert(0, Pack((limited,), partial(_fp8_by_eights, name), 8))
     return packs

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from statistics import median
 
 ROUNDS = 21
-SAMPLE_SECONDS = 0.01  # long enough to hide the first launch and the wait at the end
+SAMPLE_SECONDS = 0.02  # long enough to hide the first launch and the wait at the end
 
 
 def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], None]) -> dict[str, float]:

@@ -103,7 +103,7 @@ def _linear_launch(call: Call, results: list[Tensor]) -> LinearLaunch:
     tiles = linear_tiles(rows, a.element_size(), len(definition.products) > 1, group, call.target)
     is_plain = len(definition.products) == 1 and not (definition.quantize or definition.amax) and a.element_size() == 2
     if is_plain and _runs_hopper_kernel():
-        tiles = [*overlapped_tiles(rows), *tiles]
+        tiles = [*overlapped_tiles(rows, sum(result.element_size() for result in results)), *tiles]
     is_small = a.numel() + w.numel() + rows * w.shape[0] < WORTH_TUNING
     tunes = not (is_small or key in _TUNED or torch.cuda.is_current_stream_capturing())
     tiles = [_TUNED[key], *tiles] if key in _TUNED else tiles[::-1] if is_small else tiles

@@ -5,6 +5,7 @@ loader's barriers. So they drift apart, and the tensor cores serve one while the
 It takes 16-bit matrices and one or two results, all through descriptors, with no gate and no reduction.
 """
 
+from functools import cache
 from typing import Any
 
 import triton.experimental.gluon.language as gl
@@ -12,18 +13,44 @@ from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from wavesmith.torch.kernels import Work, apply_epilogue, corner, load_operands
 
 _copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # the names in Triton 3.9, and in 3.6
 _copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
-_LAYOUTS = {size: gl.NVMMASharedLayout(128, 8 * size, rank=2) for size in (1, 2, 4, 8)}  # by an element's bytes
-
 
 def descriptor(base: Any, shape: list[int], strides: list[int], block: list[int]) -> Any:
     """Each block's rows are at least 128 bytes long, so they take the widest swizzle."""
-    return TensorDescriptor(base, shape, strides, block, _LAYOUTS[base.element_size()])
+    return TensorDescriptor(base, shape, strides, block, _shared_layout(base.element_size(), len(block)))
+
+
+@cache
+def _shared_layout(element_bytes: int, rank: int) -> Any:
+    return gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=8 * element_bytes, rank=rank)
+
+
+def shuffled(shape: list[int], strides: list[int], block: list[int]) -> tuple[list[int], list[int], list[int]]:
+    """A view of w that gives a thread four neighbouring columns, so that its bytes fill a register.
+
+    Of 16 columns, thread q holds 2q + e + 8j for e and j below 2. This view puts row 4q + 2j + e of w there.
+    """
+    row, step = strides
+    return (
+        [shape[0] // 16, 2, 4, 2, shape[1]],
+        [16 * row, 2 * row, 4 * row, row, step],
+        [block[0] // 16, 2, 4, 2, block[1]],
+    )
+
+
+@gluon.jit
+def _in_order(product: gl.tensor, how: gl.constexpr) -> gl.tensor:
+    """Undo `shuffled`. It only renames registers."""
+    if how.shuffled:
+        rows: gl.constexpr = product.shape[0]
+        product = product.reshape(rows, product.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(product.shape)
+    return product
 
 
 @gluon.jit
@@ -42,7 +69,8 @@ def _load(a: gl.tensor, w: gl.tensor, ring: gl.tuple, work: "Work", code: gl.con
             slot = count % how.stages
             mbarrier.wait(empty.index(slot), count // how.stages & 1 ^ 1)  # the first time round, all are empty
             mbarrier.expect(full.index(slot), 2 * a.block_type.nbytes + w.block_type.nbytes)
-            _copy_in(w, [column, start], full.index(slot), rights.index(slot))
+            place = [column // 16, 0, 0, 0, start] if how.shuffled else [column, start]
+            _copy_in(w, place, full.index(slot), rights.index(slot))
             for half in gl.static_range(2):
                 place = [row + half * code.rows, start]
                 _copy_in(a, place, full.index(slot), lefts.index(2 * slot + half))
@@ -56,8 +84,10 @@ def _start_step(
     slot = count % how.stages
     lefts, rights, full, _ = ring
     mbarrier.wait(full.index(slot), count // how.stages & 1)
-    left, right = lefts.index(2 * slot + half), rights.index(slot).permute((1, 0))
-    return hopper.warpgroup_mma(left, right, total, use_acc=adds, is_async=True)
+    left, right = lefts.index(2 * slot + half), rights.index(slot)
+    if how.shuffled:
+        right = right.reshape((right.shape[0] * 16, how.step))
+    return hopper.warpgroup_mma(left, right.permute((1, 0)), total, use_acc=adds, is_async=True)
 
 
 @gluon.jit
@@ -65,12 +95,14 @@ def _multiply(
     outputs: gl.tuple, ring: gl.tuple, work: "Work", half: gl.constexpr, code: gl.constexpr, how: gl.constexpr
 ) -> None:
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, code.columns, 16])
+    zeros = gl.zeros((code.rows, code.columns), gl.float32, layout)
+    ordered: gl.constexpr = _in_order(zeros, how).type.layout
     _, _, _, empty = ring
     staged = [gl.allocate_shared_memory(each.dtype, each.block_type.shape, each.layout) for each in outputs]
     down, across = _tiles(work, code)
     count = 0
     for tile in range(gl.program_id(0), down * across, gl.num_programs(0)):
-        total = _start_step(gl.zeros((code.rows, code.columns), gl.float32, layout), False, count, ring, half, how)
+        total = _start_step(zeros, False, count, ring, half, how)
         first_row, first_column = corner(tile, down, across, 2 * code.rows, code.columns)
         first_row += half * code.rows
         for _start in range(how.step, how.depth, how.step):
@@ -78,10 +110,10 @@ def _multiply(
             total = hopper.warpgroup_mma_init(hopper.warpgroup_mma_wait(1, deps=[total]))
             mbarrier.arrive(empty.index(count % how.stages))
             count += 1
-        row = first_row.to(code.index) + gl.arange(0, code.rows, gl.SliceLayout(1, layout))[:, None]
-        column = first_column.to(code.index) + gl.arange(0, code.columns, gl.SliceLayout(0, layout))[None, :]
+        row = first_row.to(code.index) + gl.arange(0, code.rows, gl.SliceLayout(1, ordered))[:, None]
+        column = first_column.to(code.index) + gl.arange(0, code.columns, gl.SliceLayout(0, ordered))[None, :]
         operands = load_operands((), row, column, work)  # while the last step runs
-        values = (hopper.warpgroup_mma_wait(0, deps=[total]),)
+        values = (_in_order(hopper.warpgroup_mma_wait(0, deps=[total]), how),)
         values += operands
         mbarrier.arrive(empty.index(count % how.stages))
         count += 1
@@ -107,7 +139,7 @@ def linear(
 ) -> None:
     """As `kernels.linear`, but `code.rows` and the blocks of a and of the results are half a tile high."""
     lefts = gl.allocate_shared_memory(a.dtype, [2 * how.stages, code.rows, how.step], a.layout)
-    rights = gl.allocate_shared_memory(w.dtype, [how.stages, code.columns, how.step], w.layout)
+    rights = gl.allocate_shared_memory(w.dtype, [how.stages] + w.block_type.shape, w.layout)  # noqa: RUF005
     full = gl.allocate_shared_memory(gl.int64, [how.stages, 1], mbarrier.MBarrierLayout())
     empty = gl.allocate_shared_memory(gl.int64, [how.stages, 1], mbarrier.MBarrierLayout())
     for slot in gl.static_range(how.stages):
@@ -115,6 +147,9 @@ def linear(
         mbarrier.init(empty.index(slot), count=2)
     ring = lefts, rights, full, empty
     outputs = (first,) if second is None else (first, second)
+    # All of the above may overlap the end of the previous kernel, and the next one's may overlap the end of this.
+    gdc_wait()
+    gdc_launch_dependents()
     gl.warp_specialize(
         [
             (_multiply, (outputs, ring, work, 0, code, how)),

@@ -56,6 +56,7 @@ class Multiply(_Constants):
     halves: bool  # the epilogue takes half a tile at a time, in fewer registers and less shared memory
     descriptors: bool
     stages: int
+    shuffled: bool
 
 
 @triton.jit

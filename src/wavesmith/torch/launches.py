@@ -86,7 +86,10 @@ class Launch:
         return kernels.Code(epilogue, scale, encode, group, call.out[0] is E2M1, *random, self._index, rows, columns)
 
     def _compile(self, kernel: Any, arguments: Sequence[Any], tile: Tile, programs: int) -> None:
-        self.compiled = kernel.warmup(*arguments, grid=(programs,), num_warps=tile.warps, num_stages=tile.stages)
+        options = {"num_warps": tile.warps, "num_stages": tile.stages} | (
+            {"launch_pdl": True} if tile.overlapped else {}
+        )
+        self.compiled = kernel.warmup(*arguments, grid=(programs,), **options)
         self._start = self.compiled[programs, 1, 1]
 
 
@@ -142,12 +145,13 @@ class LinearLaunch(Launch):
             from wavesmith.torch import hopper
 
             kernel, self._descriptor = hopper.linear, hopper.descriptor
+            self._views[1] = hopper.shuffled(*w_view) if tile.shuffled else w_view
 
         accumulator = getattr(tl, triton_type(call.formats[definition.products[0]], call.target))
         self._constants = (
             None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
             self._code(call, height, width, call.group if self._quantize else 0),
-            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages),
+            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages, tile.shuffled),
         )
         tiles = cdiv(rows, tile.rows) * cdiv(columns, tile.columns // (1 + gated))
         matrices = self._matrices(call.tensors, [_typed(result) for result in results])

@@ -17,6 +17,7 @@ NARROWEST = 8  # columns: what one block of assembly may take
 LONGEST_TOKEN = 32768  # whose values one program holds in its registers
 WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
 _ROUNDS, _LAUNCHES = 11, 4
+_NOISE = 1.02
 _HEAD_START = 1_000_000  # clocks
 
 
@@ -29,6 +30,7 @@ class Tile(NamedTuple):
     halves: bool = False
     per_multiprocessor: int = 1  # programs
     overlapped: bool = False  # it is for the kernel in hopper.py
+    shuffled: bool = False  # there, for 8-bit results
 
 
 def elementwise_tile(rows: int, columns: int, element_bytes: int, group: int, target: Target) -> Tile:
@@ -74,10 +76,11 @@ def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target:
     return [t for t in tiles if not (gated and t.halves) and t.columns // (1 + (gated or t.halves)) >= group]
 
 
-def overlapped_tiles(rows: int) -> list[Tile]:
-    """The narrower ones leave room in shared memory for wider results."""
+def overlapped_tiles(rows: int, result_bytes: int) -> list[Tile]:
+    """`result_bytes` counts one element of each result. The smaller tiles leave shared memory for wider ones."""
     shapes = [(256, 4), (256, 3), (128, 4)] if rows > 64 else []
-    return [Tile(128, columns, 128, 4, stages, overlapped=True) for columns, stages in shapes]
+    tiles = [Tile(128, columns, 128, 4, stages, overlapped=True) for columns, stages in shapes]
+    return [tiles[0]._replace(shuffled=True), tiles[0]] if tiles and result_bytes == 1 else tiles
 
 
 def last_resort(element_bytes: int) -> Tile:
@@ -86,14 +89,14 @@ def last_resort(element_bytes: int) -> Tile:
 
 
 def fastest(choices: Sequence[Choice], run: Callable[[Choice], None]) -> Choice:
-    """Timed in shuffled turns, since each changes the clocks for the next."""
+    """Timed in shuffled turns, since each changes the clocks for the next. Among equals the first wins."""
     events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in choices]
     for turn in range(_ROUNDS):
         for number in Random(turn).sample(range(len(choices)), len(choices)):
             events[number].append(_timed(run, choices[number]))
     torch.cuda.current_stream().synchronize()
     medians = [median(start.elapsed_time(end) for start, end in pairs) for pairs in events]
-    return choices[medians.index(min(medians))]
+    return next(choice for choice, time in zip(choices, medians, strict=True) if time <= _NOISE * min(medians))
 
 
 def _timed(run: Callable[[Choice], None], choice: Choice) -> tuple[torch.cuda.Event, torch.cuda.Event]:

@@ -242,3 +242,34 @@ def test_a_launch_may_add_lds():
     code = kernel("gfx942", "ds_write_b32 v0, v0 offset:64")
     assert (kinds("gfx942", *code), kinds("gfx942", *code, lds=68)) == (["lds-limit"], [])
     assert kinds("gfx942", *code, lds=65537) == ["lds-limit"]
+
+
+@pytest.mark.parametrize(
+    ("target", "threads", "most", "descriptor"),
+    [  # the most VGPRs that LLVM 22 gives a kernel with such a workgroup
+        ("gfx900", 512, 128, {}),
+        ("gfx906", 768, 84, {}),
+        ("gfx908", 1024, 64, {}),
+        ("gfx942", 512, 256, {}),
+        ("gfx950", 1024, 128, {}),
+        ("gfx1030", 1024, 128, {}),
+        ("gfx1030/64", 1024, 128, {}),
+        ("gfx1100", 1024, 192, {}),
+        ("gfx1200", 1024, 96, {"workgroup_processor_mode": 0}),
+        ("gfx1250", 1024, 128, {}),
+    ],
+)
+def test_a_workgroups_waves_share_their_vgprs(target, threads, most, descriptor):
+    fields = (
+        "name: k, .symbol: k.kd, .kernarg_segment_size: 0, .kernarg_segment_align: 8, .group_segment_fixed_size: 0,"
+        " .private_segment_fixed_size: 0, .wavefront_size: 64, .sgpr_count: 16, .vgpr_count: 16,"
+        f" .max_flat_workgroup_size: {threads}"
+    )
+    metadata = [
+        ".amdgpu_metadata",
+        "amdhsa.version: [1, 2]",
+        f"amdhsa.kernels: [{{.{fields}}}]",
+        ".end_amdgpu_metadata",
+    ]
+    for vgprs, expected in ((most, []), (most + 1, ["workgroup-limit"])):
+        assert kinds(target, *kernel(target, "s_nop 0", next_free_vgpr=vgprs, **descriptor), *metadata) == expected

@@ -1,5 +1,7 @@
 """The main loop, on every chip. Products of small whole numbers are exact, so NumPy must agree to the bit."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -76,6 +78,25 @@ def test_other_tiles(target, tile, waves):
     kernel = ws.gemm("x", target, tile=tile, waves=waves)
     assert ws.check(kernel.asm) == []
     assert_multiplies(kernel, kernel.tile[0] + 1, kernel.tile[1], 3 * kernel.tile[2])
+
+
+@pytest.mark.parametrize(
+    ("target", "wave", "tile", "waves", "most"),
+    [  # the most VGPRs that LLVM 22 gives a kernel with such a workgroup
+        ("gfx908", None, "256x256x32", 8, 128),
+        ("gfx942", None, "256x256x32", 16, 128),
+        ("gfx1102", 64, "256x256x32", 16, 128),
+    ],
+)
+def test_a_workgroups_waves_fit_their_simds(target, wave, tile, waves, most):
+    kernel = ws.gemm("x", target, wave=wave, tile=tile, waves=waves)
+    assert int(re.search(r"next_free_vgpr (\d+)", kernel.asm)[1]) <= most
+    assert_multiplies(kernel, 17, 40, 70)
+
+
+def test_a_workgroup_that_cannot_start_is_refused():
+    with pytest.raises(ws.Error, match="128 VGPRs of each of 8 waves"):
+        ws.gemm("x", "gfx906", tile="256x128x32", waves=8)
 
 
 def test_batches_with_and_without_their_own_operands():

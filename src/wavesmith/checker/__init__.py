@@ -15,7 +15,7 @@ from wavesmith.checker.findings import Finding, Report, Rule, Site, finding
 from wavesmith.checker.flow import Flow
 from wavesmith.checker.forwarding import PARTIAL_FORWARDING, check_partial_forwarding, check_trans_use
 from wavesmith.checker.hazards import GCN, HAZARDS
-from wavesmith.checker.kernels import LDS_LIMIT, REGISTER_LIMIT, UNWRITTEN, check_kernel
+from wavesmith.checker.kernels import LDS_LIMIT, REGISTER_LIMIT, UNWRITTEN, WORKGROUP_LIMIT, check_kernel
 from wavesmith.checker.matrix_hazards import MATRIX_HAZARDS
 from wavesmith.checker.replay import CLAUSE, check_clauses, check_translations
 from wavesmith.checker.scalar_writes import MASK_WRITE, SGPR_REWRITE, check_mask_writes, check_sgpr_rewrites
@@ -55,7 +55,7 @@ _RULES = (
     *(row.rule for row in HAZARDS + MATRIX_HAZARDS),
     *(PARTIAL_FORWARDING, MASK_WRITE, SGPR_REWRITE, CLAUSE),
     *(LOAD_USE, LOAD_OVERWRITE, EXPORT_SOURCE, LDS_BARRIER, LDS_TRANSFER),
-    *(UNWRITTEN, REGISTER_LIMIT, LDS_LIMIT, UNCLASSIFIED, LDS_RACE, OUT_OF_BOUNDS),
+    *(UNWRITTEN, REGISTER_LIMIT, WORKGROUP_LIMIT, LDS_LIMIT, UNCLASSIFIED, LDS_RACE, OUT_OF_BOUNDS),
 )
 KINDS = {rule.name: rule for rule in _RULES}
 _BODY = ".Lwavesmith_body"

@@ -1,5 +1,6 @@
 """What only a whole kernel can get wrong: reading what nothing wrote, and passing what its descriptor declares."""
 
+import math
 import re
 
 from wavesmith.checker import masks
@@ -15,9 +16,17 @@ from wavesmith.targets import Family
 _ABI = "LLVM's AMDGPUUsage, Kernel Descriptor and Initial Kernel Execution State"
 UNWRITTEN = Rule("unwritten", "a register holds noise until the launch or an instruction writes it", _ABI)
 REGISTER_LIMIT = Rule("register-limit", "a wave owns only the registers that its descriptor declares", _ABI)
+WORKGROUP_LIMIT = Rule(
+    "workgroup-limit",
+    "a workgroup starts only if all its waves fit at once, and those on one SIMD share its VGPRs",
+    "ISA guides, Workgroups; LLVM's GCNSubtarget::getMaxNumVGPRs",
+)
 LDS_LIMIT = Rule("lds-limit", "a workgroup owns only the LDS that its descriptor and its launch declare", _ABI)
 
 _SEPARATE_IDS = (Family.GCN3, Family.VEGA, Family.CDNA1, Family.RDNA2)  # work-item ids in v0, v1 and v2
+# A SIMD's VGPRs, counted 64 lanes wide, on the family's largest chip.
+_SIMD_VGPRS = dict.fromkeys((Family.GCN3, Family.VEGA, Family.CDNA1), 256) | {Family.RDNA3: 768, Family.RDNA4: 768}
+_USUAL_SIMD_VGPRS = 512
 _CANCELS = re.compile(r"[sv]_(xor_b|sub_(nc_|co_)?[iu])")
 _COPIES = re.compile(r"[sv]_mov_b|v_(dual_mov|pk_mov|accvgpr|writelane)|scratch_store")
 _ACCESS_BITS = re.compile(r"(?<!tr)_(?:bf|[biuf])(\d+)")
@@ -31,6 +40,7 @@ def check_kernel(flow: Flow, report: Report, kernel: Kernel, lds: int | None) ->
     indices = [index for number in sorted(own) for index in range(flow.blocks[number].start, flow.blocks[number].stop)]
     _check_unwritten(flow, report, kernel, entry, own)
     _check_registers(flow, report, kernel, indices)
+    _check_workgroup(flow.listing, report, kernel)
     _check_lds(flow, report, kernel, own, lds)
 
 
@@ -123,6 +133,19 @@ def _check_registers(flow: Flow, report: Report, kernel: Kernel, indices: list[i
     if used & VCC and family in GCN and descriptor.get("reserve_vcc") == 0:
         index = next(index for index in indices if touched[flow.ops[index]] & VCC)
         report.add(REGISTER_LIMIT, None, index, f"vcc: {kernel.name} does not reserve it", "set .amdhsa_reserve_vcc 1")
+
+
+def _check_workgroup(listing: Listing, report: Report, kernel: Kernel) -> None:
+    """The largest workgroup that the metadata allows must fit."""
+    target, descriptor, metadata = listing.target, kernel.descriptor, kernel.metadata
+    threads = math.prod(metadata.get(".reqd_workgroup_size") or [metadata.get(".max_flat_workgroup_size", 1)])
+    is_half = target.family not in (*GCN, Family.CDNA5) and descriptor.get("workgroup_processor_mode") == 0
+    sharing = max(math.ceil(threads / (target.wave * (2 if is_half else 4))), 1)
+    granule = 8 if target.family in CDNA2_ON else 4
+    most = _SIMD_VGPRS.get(target.family, _USUAL_SIMD_VGPRS) * 64 // target.wave // sharing // granule * granule
+    if (vgprs := descriptor.get("next_free_vgpr", 0)) > most:
+        message = f"{kernel.name} has {vgprs} VGPRs, and a workgroup of {threads} threads leaves each wave {most}"
+        report.add(WORKGROUP_LIMIT, None, kernel.entry, message, "use fewer VGPRs, or declare a smaller workgroup")
 
 
 def _check_lds(flow: Flow, report: Report, kernel: Kernel, own: set[int], dynamic: int | None) -> None:

@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeAlias
 
 from wavesmith.errors import Error
 from wavesmith.fragment import Register
-from wavesmith.targets import Target
+from wavesmith.targets import Feature, Target
 
 _FIRST_BIT = {"v": 0, "a": 256, "s": 512}
 _VCC, _EXEC = 106, 126
+_SIMDS = 4  # that a workgroup is spread over
 _SPECIAL_NAMES = {(_VCC, 1): "vcc_lo", (_VCC, 2): "vcc", (_EXEC, 1): "exec_lo", (_EXEC, 2): "exec"}
 
 
@@ -92,9 +93,19 @@ class OutOfRegisters(Error):
     """A plan needs more registers than a wave has. A more frugal one may fit."""
 
 
+def _vgprs_in_simd(target: Target) -> int:
+    """Of a whole wave's width. Some RDNA chips have half as many again, which is left unused."""
+    if target.has(Feature.WAVE32):
+        return 1024 * 32 // target.wave
+    return 512 if target.has(Feature.AGPR, Feature.EVEN_TUPLES) else 256
+
+
 class Builder:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, waves: int) -> None:
+        """A workgroup's `waves` are all resident at once, so those on one SIMD share its VGPRs."""
+        self.target, self.waves = target, waves
+        share = _vgprs_in_simd(target) // -(-waves // _SIMDS)
+        self.sizes = {file: min(target.file_size(file), share) for file in "va"} | {"s": target.sgprs}
         self.ops: list[Op] = []
         self.vcc, self.exec = (Regs("s", first, target.wave // 32) for first in (_VCC, _EXEC))
         self.taken = 0
@@ -103,10 +114,11 @@ class Builder:
 
     def new(self, file: str, count: int = 1, align: int = 0) -> Regs:
         """The lowest free registers. A tuple is aligned as every chip and instruction accepts."""
-        for first in range(0, self.target.file_size(file) - count + 1, align or min(1 << (count - 1).bit_length(), 4)):
+        for first in range(0, self.sizes[file] - count + 1, align or min(1 << (count - 1).bit_length(), 4)):
             if not (found := Regs(file, first, count)).mask & self.taken:
                 return self.claim(found)
-        raise OutOfRegisters(f"more than the {self.target.file_size(file)} {file.upper()}GPRs of a wave")
+        owner = f"each of {self.waves} waves" if self.sizes[file] < self.target.file_size(file) else "a wave"
+        raise OutOfRegisters(f"more than the {self.sizes[file]} {file.upper()}GPRs of {owner}")
 
     def claim(self, regs: Regs) -> Regs:
         self.taken |= regs.mask

@@ -25,7 +25,7 @@ def build_elementwise(request: Request, programs: Programs, name: str) -> Built:
 
 
 def _build(request: Request, programs: Programs, name: str, comforts: Comforts) -> Built:
-    code, wave = Builder(request.target), request.target.wave
+    code, wave = Builder(request.target, WAVES), request.target.wave
     entry, threads = Entry(code, request), WAVES * wave
     columns = 0 if request.quantize == "token" else COLUMNS
     row = isa.move_bits(code, entry.thread, log2(threads), lambda thread: thread // wave)

@@ -90,7 +90,8 @@ def _try_tile(request: Request, programs: Programs, name: str, whole: Tiling, co
 def _build_roomiest(request: Request, programs: Programs, name: str, tiling: Tiling) -> Built:
     def fits(buffers: Buffers) -> bool:
         with suppress(OutOfRegisters):
-            return bool(MainLoop(Entry(Builder(request.target), request), request, tiling, buffers).write())
+            entry = Entry(Builder(request.target, tiling.waves), request)
+            return bool(MainLoop(entry, request, tiling, buffers).write())
         return False
 
     choices = list(BUFFERS)
@@ -106,7 +107,7 @@ def _build_roomiest(request: Request, programs: Programs, name: str, tiling: Til
 def _build(
     request: Request, programs: Programs, name: str, tiling: Tiling, buffers: Buffers, comforts: Comforts
 ) -> Built:
-    code, multiplier = Builder(request.target), tiling.multiplier
+    code, multiplier = Builder(request.target, tiling.waves), tiling.multiplier
     entry = Entry(code, request)
     loop = MainLoop(entry, request, tiling, buffers)
     sums = loop.write()

@@ -41,8 +41,12 @@ class Tiling:
         return self.rows, self.columns, self.depth
 
     @property
+    def waves(self) -> int:
+        return self.waves_down * self.waves_across
+
+    @property
     def threads(self) -> int:
-        return self.waves_down * self.waves_across * self.multiplier.target.wave
+        return self.waves * self.multiplier.target.wave
 
     @property
     def chunks(self) -> int:

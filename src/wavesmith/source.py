@@ -46,6 +46,7 @@ _DIAGNOSTIC = re.compile(r"^(?:(.*?):(\d+):\d+: |<unknown>:0: )?(error|note): (.
 _RAW_BLOCKS = {
     ".amdgpu_metadata": ".end_amdgpu_metadata",
     ".amdgpu_pal_metadata": ".end_amdgpu_pal_metadata",
+    ".amd_amdgpu_hsa_metadata": ".end_amd_amdgpu_hsa_metadata",  # older code objects', kept in a branch not taken
     ".amdhsa_kernel": ".end_amdhsa_kernel",
     ".amd_kernel_code_t": ".end_amd_kernel_code_t",
 }
@@ -114,7 +115,7 @@ class Source:
             directive = word.lower()
             if raw_until:
                 raw_until = "" if raw_until in row else raw_until
-            elif _STRAY.search(row) and (stray := _STRAY.search(re.sub(_CLOSED_STRING, "", row))):
+            elif _STRAY.search(row) and (stray := self._stray(word, row)):
                 cause = "opens a string that is not closed" if stray[0] in "\"'" else "is not ASCII; retype it"
                 raise Error(f"{where(name, line)}: the character {stray[0]!a} {cause}")
             elif directive == ".include" and (path := self._find(rest, name, within)):
@@ -143,6 +144,12 @@ class Source:
             f"{place}{place and ': '}{message}{shown and ': '}{shown}" for place, message, shown in errors
         )
         return "\n  ".join([f"cannot assemble for {target}:", *list(told)[:5]]) if told else ""
+
+    def _stray(self, word: str, row: str) -> re.Match[str] | None:
+        """A branch not taken may hold any text, so there only what looks like an instruction is held to this."""
+        if any(scope.kind == ".if" for scope in self._scopes) and not _INSTRUCTION.match(f"\n{word}"):
+            return None
+        return _STRAY.search(re.sub(_CLOSED_STRING, "", row))
 
     def _emit(self, row: str, file: int, line: int) -> None:
         self._rows.append(row)

@@ -91,6 +91,13 @@ def test_a_descriptor_may_use_symbols_that_are_set_later():
 
 
 @pytest.mark.parametrize(
+    "skipped", [".amd_amdgpu_hsa_metadata\n{ kernel_name: 'conv' }\n.end_amd_amdgpu_hsa_metadata", "TypeName: 'float*'"]
+)
+def test_a_branch_not_taken_may_hold_other_text(skipped):
+    assert ws.check(f".if 0\n{skipped}\n.endif\ns_nop 0", target="gfx906") == []
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         ("s_nop 0\nv_frob_f32 v0", "line 2: invalid instruction"),

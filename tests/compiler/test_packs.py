@@ -147,3 +147,10 @@ def test_stochastic_rounding(target, out):
     draws = np.hstack([first.reshape(-1, 16), rounded(1 + step / 4, 8).reshape(-1, 16)])
     assert np.abs(np.corrcoef(draws.T) - np.eye(32)).max() < 0.075
     assert set(rounded(2 - step / 2, 0)) == {2 - step, 2}  # a carry into the next exponent
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx1030", "gfx1100", "gfx1200", "gfx1250"])
+def test_an_f16_input_meets_an_f32_constant(target):
+    compiled = ws.compile("x * y + 0.3", target, formats={"x": "f16"}, width=2)
+    assert "v_fma_mix_f32" in compiled.body
+    assert compiled.run(x=[0, 2], y=[1, 0]).tolist() == [np.float32(0.3)] * 2

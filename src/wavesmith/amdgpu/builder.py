@@ -133,7 +133,8 @@ class Builder:
             and all(map(is_vector, sources[1:2]))
             and not any(isinstance(source, Ref) and source.is_modified for source in sources)
         )
-        takes_literal = form is not Form.SDWA and (is_short or target.has(Feature.VOP3_LITERAL))
+        # LLVM types every source of a mixed instruction as f16, so it refuses an f32 literal there.
+        takes_literal = form not in (Form.SDWA, Form.MIX) and (is_short or target.has(Feature.VOP3_LITERAL))
         room = 0 if vectors_only else 2 if target.has(Feature.VOP3_LITERAL) else 1
         bus: set[object] = set()
 

@@ -61,6 +61,8 @@ def test_a_call_returns_to_the_end_of_the_code():
     [
         ("s_nop 0\nv_cubeid_f32 v0, v0, v0, v0", {}, "line 2: .*does not know the opcode v_cubeid_f32"),
         ("v_cvt_pk_fp8_f32 v0, v1, v2 clamp", {"target": "gfx1250"}, "line 1: .*does not know the modifier clamp"),
+        ("v_cvt_pk_fp8_f32 v0, -v1, v2", {"target": "gfx1200"}, "line 1: .*neither abs nor neg"),
+        ("v_cvt_sr_bf8_f32 v0, |v1|, v2", {"target": "gfx1250"}, "line 1: .*neither abs nor neg"),
         (".long 0x7e000280", {}, "line 1: .*written as data"),
         ("v_bogus v0", {}, "line 1: invalid instruction"),
         ("s_nop 0\nloop: s_branch loop", {}, "line 2: .*still running after 50,000 steps"),

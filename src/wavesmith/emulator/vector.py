@@ -40,6 +40,7 @@ Finisher = Callable[[Machine, Array], Array]
 _SELECTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{n}": (8 * n, 8) for n in range(4)}
 _MIX = re.compile(r"v_(mad|fma)_mix(?:_f32|(lo|hi))_?(f16|bf16)?")
 _PAIR_OF_HALVES = re.compile(r"v_cvt_pk(_?rtz)?_b?f16_f32")
+_TO_FP8 = re.compile(r"v_cvt_(pk|sr)_(fp8|bf8)_f32")
 _TO_INTEGER = re.compile(r"v_cmpx?_\w+|v_cvt_[iu]\d+_f\d+")
 _DOT = re.compile(r"v_dot[248](?:c|acc)?_(f32|f16|bf16|i32|u32)_(f16|bf16|[iu]{1,2}(?:4|8|16))")
 
@@ -102,6 +103,9 @@ def _plain(d: Decoder) -> tuple[Reader, Writer] | None:
         selects[count - 1] = selects[-1]
     if any(selects) and not (op.reads or op.writes or any(kind.bits == 16 for kind in op.results + op.sources)):
         d.unused.add("op_sel")
+    is_modified = any(operand.abs or operand.neg for operand in sources)
+    if is_modified and _TO_FP8.fullmatch(d.opcode) and d.target.has(Feature.FP8_BYTE_SEL):  # RDNA4 and CDNA5 §7.6.2
+        raise Error(f"on {d.target} {d.opcode} supports neither abs nor neg, though it assembles; apply them first")
 
     readers = [_source(d, op, n, operand, selects) for n, operand in enumerate(sources)]
     if op.flushes_factors:  # a MAC block uses each factor many times: look for its subnormals once

@@ -91,7 +91,8 @@ def test_a_descriptor_may_use_symbols_that_are_set_later():
 
 
 @pytest.mark.parametrize(
-    "skipped", [".amd_amdgpu_hsa_metadata\n{ kernel_name: 'conv' }\n.end_amd_amdgpu_hsa_metadata", "TypeName: 'float*'"]
+    "skipped",
+    [".amd_amdgpu_hsa_metadata\n{ kernel_name: 'conv' }\n.end_amd_amdgpu_hsa_metadata", "naïve prose – not code"],
 )
 def test_a_branch_not_taken_may_hold_other_text(skipped):
     assert ws.check(f".if 0\n{skipped}\n.endif\ns_nop 0", target="gfx906") == []

@@ -117,6 +117,19 @@ def test_a_cuda_graph_reads_new_inputs_and_scalars():
 
 
 @on_gpu
+def test_a_cuda_graph_of_two_plain_linears_keeps_their_order():
+    """On Hopper these take the overlapped kernel, whose launch may begin before the kernel ahead of it ends."""
+    op = wt.linear("relu(x)", out="bf16")
+    a, w = torch.zeros(4096, 2048, dtype=torch.bfloat16, device="cuda"), torch.eye(2048, device="cuda").bfloat16()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = op(op(a - 1, w), w)
+    for _ in range(5):
+        a.copy_(torch.randint_like(a, -9, 9)), graph.replay()
+        assert torch.equal(y, (a - 1).relu())
+
+
+@on_gpu
 def test_tuned_linears_are_right_and_allocate_only_their_results():
     a, w = (torch.randint(-3, 4, (rows, 1000), device="cuda").half() for rows in (3000, 2064))
     op = wt.linear("relu(x)", out="f16")

@@ -180,6 +180,7 @@ def _fp8_drawn(name: str, code: Builder, parts: Sequence[Sequence[Ref]]) -> list
 
 # Integers
 
+_SATURATES_THE_PRODUCT = "v_pk_mad_i16 with clamp saturates the full product, as the guides say of integer clamps"
 _WRITES_ONE_HALF = "v_ashr_pk writes the half that op_sel names and keeps the other, as the CDNA5 guide says"
 
 
@@ -206,7 +207,8 @@ def _integer_packs(job: Job) -> list[Pack]:
     if job.target.has(Feature.ASHR_PK_I8):
         return [Pack((value,), partial(_bytes_by_shift, job.fmt), 4, assumes=_WRITES_ONE_HALF)]
     if job.target.has(Feature.PK_F16):
-        return [Pack((value,), partial(_bytes_by_words, job.fmt), 4), by_clamp]
+        assumes = _SATURATES_THE_PRODUCT if job.fmt is I8 else ""
+        return [Pack((value,), partial(_bytes_by_words, job.fmt), 4, assumes=assumes), by_clamp]
     return [by_clamp]
 
 

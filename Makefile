@@ -48,7 +48,9 @@ matrix: .venv/installed-dev
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Triton comes second, so that it is the oldest release that we support, whichever one this PyTorch asks for.
 .venv-torch/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-torch
-	$(TORCH_BIN)/pip install --quiet --editable '.[dev,torch]' torch==2.13.0 'triton==3.6.*'
+	$(TORCH_BIN)/pip install --quiet --editable '.[dev]' torch==2.13.0
+	$(TORCH_BIN)/pip install --quiet 'triton==3.6.*'
 	touch $@

@@ -172,7 +172,14 @@ class _Allocator:
                     yield base.shifted(source.start // 2 - offset)
             while self.releases and self.releases[0][0] < now:
                 insort(self.free, heapq.heappop(self.releases)[1:])
-            yield from (register for _, register in self.free)
+            at = 0
+            while at < len(self.free):
+                register = self.free[at][1]
+                if self.reserved_from.get((register, 0), math.inf) <= now:  # it holds a result for good
+                    del self.free[at]
+                else:
+                    yield register
+                    at += 1
         yield from self.layout.temporaries[value.file]
         yield from (Register(value.file, number, OVER_BUDGET) for number in count())
 

@@ -147,6 +147,9 @@ def test_stochastic_rounding(target, out):
     draws = np.hstack([first.reshape(-1, 16), rounded(1 + step / 4, 8).reshape(-1, 16)])
     assert np.abs(np.corrcoef(draws.T) - np.eye(32)).max() < 0.075
     assert set(rounded(2 - step / 2, 0)) == {2 - step, 2}  # a carry into the next exponent
+    nans = np.tile(np.array([0x7F800001, 0xFFFFFFFF, 0x7FFFFFFF], np.uint32), 999).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(compiled.run(x=nans).astype(np.float32)).all()
 
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx1030", "gfx1100", "gfx1200", "gfx1250"])

@@ -90,8 +90,8 @@ def _bf16_packs(job: Job) -> list[Pack]:
         return [Pack((stored,), _halves, elements)]
     value = narrow.as_f32(job.value, BF16)
     if job.stochastic:
-        drawn = (value, narrow.random_bits())
         if target.has(Feature.CVT_SR_BF16) or target.has(Feature.CVT_SR_PK_BF16):
+            drawn = (narrow.with_plain_nan(value) if job.span.nan else value, narrow.random_bits())
             return [Pack(drawn, _bf16_drawn, elements, assumes=_ADDS_AND_TRUNCATES)]
         return [Pack((narrow.bf16_by_integers(value, job.span, stochastic=True),), _halves, elements)]
     if target.has(Feature.CVT_PK_BF16):

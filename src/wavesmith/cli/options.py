@@ -10,7 +10,7 @@ from wavesmith.errors import Error, excerpt
 Expression = Annotated[str, Argument(help='Such as "gelu(x * scale + bias)". Put -- before one that starts with -.')]
 _CHIP = "The chip: gfx942, MI300X, sm_90. See `wavesmith targets`."
 Target = Annotated[str, Option("--target", "-t", help=_CHIP)]
-Targets = Annotated[list[str], Option("--target", "-t", help=_CHIP)]
+Targets = Annotated[list[str], Option("--target", "-t", metavar="CHIP", help=_CHIP)]
 Out = Annotated[str | None, Option(help="Output format, or one for each result: fp8,bf16. Default: as --compute.")]
 Scalars = Annotated[list[str] | None, Option("--scalar", metavar="NAME", help="A run-time scalar. Repeatable.")]
 Formats = Annotated[

@@ -14,7 +14,8 @@ from wavesmith.errors import Error
 if TYPE_CHECKING:
     from wavesmith.api.compiling import Compiled
 
-_Temporaries = Annotated[str | None, Option(metavar="N|PLACE", help="A budget, or the registers: 4, v[20:23].")]
+_Vgprs = Annotated[str | None, Option(metavar="N|PLACE", help="Temporary VGPRs: a budget, or which, as in v[20:23].")]
+_Sgprs = Annotated[str | None, Option(metavar="N|PLACE", help="Temporary SGPRs: a budget, or which, as in s[8:11].")]
 
 
 @dataclass
@@ -30,8 +31,8 @@ class Request:
     saturate: options.Saturate = "both"
     wave: options.Wave = None
     register: options.Registers = None
-    vgprs: _Temporaries = None
-    sgprs: _Temporaries = None
+    vgprs: _Vgprs = None
+    sgprs: _Sgprs = None
     align: Annotated[
         list[str] | None, Option(metavar="SYMBOL=N", help="What a symbol's value is a multiple of. Repeatable.")
     ] = None

@@ -130,6 +130,12 @@ def bf16_by_integers(value: Node, span: Span, stochastic: bool = False) -> Node:
     return select(compare("unordered", value, value), const(-1, I32), rounded) if span.nan else rounded
 
 
+def with_plain_nan(value: Node) -> Node:
+    """Each NaN as the one whose low bits can take a random addend. Others would carry to zero, or truncate to inf."""
+    plain = const(F32.encode(math.nan), I32)
+    return bitcast(select(compare("unordered", value, value), plain, bitcast(value, I32)), F32)
+
+
 def bf16_by_floats(value: Node, span: Span) -> Node:
     """An f32 that is a bf16, by operations that run two at a time. It needs f32 subnormals.
 

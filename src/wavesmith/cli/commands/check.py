@@ -52,7 +52,10 @@ def check(
     json: options.Json = False,
     output: options.OutputFile = None,
 ) -> None:
-    """Find hazards, missing waits and unwritten registers in AMD assembly. Exit status 1 if there are any."""
+    """Find hazards and missing waits in AMD assembly.
+
+    Unwritten registers and broken limits are found too. The exit status is 1 if there is any finding.
+    """
     from wavesmith.api.checking import check as check_code
     from wavesmith.source import MAX_CHARACTERS
 

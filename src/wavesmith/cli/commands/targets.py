@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
 
 
 def targets(json: options.Json = False, output: options.OutputFile = None) -> None:
-    """List the chips, what each has, and the other names that it goes by."""
+    """List the chips, their features and their other names."""
     rows = [_row(target) for target in AMD_TARGETS + PTX_TARGETS]
     write(as_json(rows) if json else "".join(map(_lines, rows)), output)
 

@@ -100,3 +100,9 @@ def test_a_far_alpha_keeps_the_common_bound(expression, precision, alpha):
     want = x / (1 + np.exp(-alpha * x)) if "swish" in expression else np.where(x > 0, x, alpha * np.expm1(x))
     got = ws.compile(expression, "gfx942", scalars="a", precision=precision).run(x=xs, a=alpha)
     assert (np.abs(got - want) <= 6 * 2.0**-24 * np.maximum(np.abs(want), 1)).all()
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1200"])
+def test_zeros_from_min_and_max(target):
+    assert ws.compile("1 / relu(x)", target).run(x=[-0.0, -1]).tolist() == [np.inf, np.inf]
+    assert ws.compile("y / min(x, 0), 1 / max(x, y)", target).verify().ok

@@ -156,3 +156,16 @@ def test_the_widest_fragments():
 def test_refusals(options, message):
     with pytest.raises(ws.Error, match=message):
         ws.compile("x + y", "gfx942", **options)
+
+
+@pytest.mark.parametrize(
+    ("expression", "target", "options"),
+    [
+        ("x * 0 if 1 < 0 else 3", "gfx950", {"out": "bf8", "width": 2}),  # one convert, which may follow itself
+        ("clipped_relu(x, y, 0.5)", "gfx803", {"compute": "f16", "width": 2, "sgprs": 0}),  # an SDWA compare
+        ("x * 1e100", "gfx906", {"compute": "f64", "out": "bf16", "rounding": "stochastic"}),
+    ],
+)
+def test_corners(expression, target, options):
+    report = ws.compile(expression, target, **options).verify()
+    assert report.ok, report

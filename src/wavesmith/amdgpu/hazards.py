@@ -181,16 +181,16 @@ def resolve_hazards(
     """The body may come right after `setup` or itself, and be followed at once by a VALU instruction or a store."""
     tracker = Tracker(target)
 
-    def with_waits(code: list[Instruction], follower: Instruction) -> list[Instruction]:
+    def with_waits(code: list[Instruction], *followers: Instruction) -> list[Instruction]:
         result = []
         for instruction in code:
             result += [*tracker.cures(instruction), instruction]
             tracker.issue(instruction)
-        return result + tracker.cures(follower)
+        return result + [cure for follower in followers for cure in tracker.cures(follower)]
 
     # The body should not pay, each time that it runs, for what setup did. So setup ends with its own waits.
     after_setup = Instruction(_NEXT, reads=[cell for each in body for cell in each.reads])
     after_setup.writes = [cell for each in body for cell in each.writes]
     after_body = Instruction(_NEXT, reads=list(outputs), writes=[cell for each in body for cell in _touches(each)])
     after_body.writes = [cell for cell in after_body.writes if _file(cell) == "v"]
-    return with_waits(setup, after_setup), with_waits(body, after_body)
+    return with_waits(setup, after_setup), with_waits(body, after_body, *body[:1])

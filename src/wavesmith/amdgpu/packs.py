@@ -88,7 +88,7 @@ def _bf16_packs(job: Job) -> list[Pack]:
     target, elements = job.target, 32 // job.stride
     if stored := _on_stored_bits(job.value, BF16):
         return [Pack((stored,), _halves, elements)]
-    value = narrow.as_f32(job.value, BF16)
+    value = narrow.as_f32(job.value, BF16, job.stochastic)
     if job.stochastic:
         if target.has(Feature.CVT_SR_BF16) or target.has(Feature.CVT_SR_PK_BF16):
             drawn = (narrow.with_plain_nan(value) if job.span.nan else value, narrow.random_bits())

@@ -49,7 +49,8 @@ def _fields(code: str) -> Fields:
             name, _, value = bare.partition(":")
             modifiers[name] = value
         expects_operand = word != bare
-    return _SUFFIX.sub("", mnemonic), suffix[1] if suffix else "", tuple(operands), modifiers
+    encoding = suffix[1] if suffix else "sdwa" if "src0_sel" in modifiers else ""  # GCN3's compares print no suffix
+    return _SUFFIX.sub("", mnemonic), encoding, tuple(operands), modifiers
 
 
 def _words(code: str) -> list[str]:

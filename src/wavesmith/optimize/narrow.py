@@ -57,8 +57,10 @@ def in_steps(value: Node, fmt: Format) -> Node:
     return convert(value, fmt)
 
 
-def as_f32(value: Node, out: Format) -> Node:
+def as_f32(value: Node, out: Format, stochastic: bool = False) -> Node:
     """An f32 that rounds to the narrower float `out` just as `value` does."""
+    if stochastic and out is BF16:  # rounded to odd, a value past f32's range could still be drawn down to a finite one
+        return convert(value, F32)
     if value.fmt is I32 and out is BF16:  # the other narrow formats overflow before f32 becomes inexact
         value = convert(value, F64)
     return round_to_odd(value) if value.fmt is F64 else convert(value, F32)

@@ -285,9 +285,9 @@ def keep_nan_by_choice(value: Node, context: Context) -> Node | None:
     if not is_const(b) or math.isnan(b.attr):
         return select(compare("unordered", a, b), math.nan, plain)
     match a:
-        case Node(Op.SELECT, (Node(Op.CMP, (x, limit), "lt" | "gt") as test, chosen, other)) if (
+        case Node(Op.SELECT, (Node(Op.CMP, (x, limit), "lt" | "le" | "gt") as test, chosen, other)) if (
             chosen is limit and other is x and is_const(limit) and context.is_unshared(a)
         ):  # the other half of a clamp: one NaN test serves both
-            clamped = with_args(plain, (node(Op.MAX if test.attr == "lt" else Op.MIN, x, limit), b))
+            clamped = with_args(plain, (node(Op.MIN if test.attr == "gt" else Op.MAX, x, limit), b))
             return select(compare("unordered", x, x), math.nan, clamped)
-    return select(a > b if is_min else a < b, b, a)
+    return select(a > b if is_min else a <= b if is_const(b, 0) else a < b, b, a)  # max(-0, 0) is 0

@@ -66,7 +66,7 @@ def _packed(lowered: Lowered, output: Output, program: Program, target: Target) 
         return whole if fmt is I32 else narrow.saturated_integer(whole, span, fmt, program.saturate)
     if fmt is not BF16 and not fmt.is_fp8:
         return narrow.in_steps(value, fmt)
-    value = narrow.as_f32(value, fmt)
+    value = narrow.as_f32(value, fmt, output.stochastic)
     if fmt is BF16:
         return (
             narrow.shift_right(narrow.bf16_by_integers(value, span, True), 16)

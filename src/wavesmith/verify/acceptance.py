@@ -23,6 +23,7 @@ from wavesmith.verify.intervals import RELATIONS, Interval, ends, point, union
 from wavesmith.verify.rounding import nearest
 
 _TINY = 5e-324
+_ODD_POLES = {"divide": 1, "rsqrt": 0, "power": 0}  # the argument that has one at 0
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,10 @@ class Acceptance:
             exact = point(reference)
         else:
             exact = _enclose(function, operands)
+        if value.attr in _ODD_POLES:  # a zero of either sign gives an infinity of either sign
+            pole = args[_ODD_POLES[value.attr]]
+            either = np.logical_not(pole.signed_zero) & (pole.stored.magnitude == 0) & exact.may_be_inf
+            exact = union(exact, intervals.negate(exact).only(either)) if np.any(either) else exact
         accepted = Accepted(reference, exact, exact, value.attr == "abs", exact=exact)
         if function.bound is not EXACT:
             accepted = self._with_error(accepted, function, operands)

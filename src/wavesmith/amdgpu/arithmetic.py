@@ -66,7 +66,7 @@ def each_element(
     for index in range(group.count):
         name, sources = _subtraction(opcode, [lanes[index] for lanes in args])
         if dual and name == "v_fma_f32" and isinstance(sources[2], Const):
-            sources[2] = sources[2]._replace(inline=False, text=hex(sources[2].bits))  # fmaak's addend is the literal
+            sources[2] = sources[2].as_literal()  # fmaak's addend is the literal
         if form is Form.MIX:
             sources = [NEGATIVE_ZERO if source == bits_const(1 << 31) else source for source in sources]
         group.annotate(value, None if dual else index)

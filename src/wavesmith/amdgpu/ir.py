@@ -95,6 +95,9 @@ class Const(NamedTuple):
     inline: bool
     neg: bool = False
 
+    def as_literal(self) -> "Const":
+        return self._replace(inline=False, text=hex(self.bits))
+
 
 class Pair(NamedTuple):
     """A source of a packed instruction: two halves of a register, or of an aligned pair. They may be the same."""

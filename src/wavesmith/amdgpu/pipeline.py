@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wavesmith.amdgpu import arithmetic, choices, conversions
+from wavesmith.amdgpu import arithmetic, choices, conversions  # noqa: F401 (they register selection's handlers)
 from wavesmith.amdgpu.allocate import allocate
 from wavesmith.amdgpu.builder import Builder
 from wavesmith.amdgpu.hazards import resolve_hazards
@@ -14,16 +14,6 @@ from wavesmith.amdgpu.schedule import schedule
 from wavesmith.amdgpu.selection import Group, Selection
 from wavesmith.amdgpu.vopd import shorten
 from wavesmith.fragment import Register
-
-__all__ = [
-    "Attempt",
-    "Selected",
-    "arithmetic",
-    "choices",
-    "conversions",
-    "finish",
-    "select",
-]  # they register their handlers
 
 
 @dataclass(frozen=True)

@@ -44,18 +44,14 @@ def _short_forms(instruction: Instruction) -> Iterator[Instruction]:
             if is_vector(b) and isinstance(addend, Ref) and addend.cell() == dst.cell():
                 yield replace(instruction, opcode="v_fmac_f32", sources=(a, b))
             if is_vector(b) and isinstance(addend, Const):
-                yield replace(instruction, opcode="v_fmaak_f32", sources=(a, b, _as_literal(addend)))
+                yield replace(instruction, opcode="v_fmaak_f32", sources=(a, b, addend.as_literal()))
             if isinstance(b, Const) and is_vector(addend):
-                yield replace(instruction, opcode="v_fmamk_f32", sources=(a, _as_literal(b), addend))
+                yield replace(instruction, opcode="v_fmamk_f32", sources=(a, b.as_literal(), addend))
     elif opcode in opcodes.DUAL_EITHER or opcode in opcodes.DUAL_SECOND:
         if len(sources) == 1 or is_vector(sources[1]):
             yield instruction
         if opcode in opcodes.SWAPPED and is_vector(sources[0]):
             yield replace(instruction, opcode=opcodes.SWAPPED[opcode], sources=sources[::-1])
-
-
-def _as_literal(number: Const) -> Const:
-    return number._replace(inline=False, text=hex(number.bits))
 
 
 def _paired(first: Instruction, second: Instruction) -> Instruction | None:

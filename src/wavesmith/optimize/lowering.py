@@ -13,7 +13,7 @@ from wavesmith.language.functions.definition import Machine, Site, Span
 from wavesmith.language.graph import Node, Op, const, convert, is_const, rebuild, walk
 from wavesmith.language.precision import FAST
 from wavesmith.language.program import Program
-from wavesmith.optimize.rules import EXACT, EXPANSION, Context, rewrite, simplify
+from wavesmith.optimize.rules import EXACT, EXPANSION, Context, folded_const, rewrite, simplify
 from wavesmith.optimize.spans import argument_spans, find_spans
 
 UNDISTRIBUTED = "(undistributed)"  # a choice beside the functions': 1 keeps scalar factors out of sums
@@ -73,7 +73,7 @@ def _evaluated(name: str, args: tuple[Node, ...]) -> Node:
     fmt = args[0].fmt
     with np.errstate(all="ignore"):
         value = float(FUNCTIONS[name].reference(*(np.array([fmt.round(arg.attr)]) for arg in args))[0])
-    return const(value if fmt.smallest_normal <= abs(value) <= fmt.max else fmt.round(value), fmt)
+    return folded_const(value, fmt)
 
 
 def _recipes(name: str, site: Site, args: tuple[Node, ...]) -> list[Node]:

@@ -120,10 +120,12 @@ def fold_constants(value: Node, context: Context) -> Node | None:
     if not all(is_const(arg) and not math.isnan(arg.attr) for arg in value.args):
         return None
     operands = [arg.attr if arg.fmt.is_float else int(arg.attr) for arg in value.args]
-    result = _EVALUATE[value.op](*operands)
-    return const(
-        result if not value.fmt.is_float or _is_normal(result, value.fmt) else value.fmt.round(result), value.fmt
-    )
+    return folded_const(_EVALUATE[value.op](*operands), value.fmt)
+
+
+def folded_const(number: float, fmt: Format) -> Node:
+    """It keeps its float64 digits, unless the format would overflow or underflow there."""
+    return const(number if not fmt.is_float or _is_normal(number, fmt) else fmt.round(number), fmt)
 
 
 @rule(EXACT, Op.CONVERT)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from wavesmith.errors import Error, excerpt
+from wavesmith.names import is_identifier
 from wavesmith.targets import Feature, Target
 
 _NOTE_COLUMN = 60
@@ -15,7 +16,7 @@ _SHORT_SELECT = re.compile(rf"(v_cndmask_b32)(?:_e32)? ({_VGPR}, {_PLAIN}, {_VGP
 
 
 def identifier(name: object, what: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,199}", name, re.ASCII):
+    if not is_identifier(name):
         raise Error(f"{excerpt(name)} cannot name {what}; use up to 200 letters, digits and _, and no digit first")
     return name
 

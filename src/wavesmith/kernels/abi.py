@@ -4,7 +4,6 @@ Source: LLVM's AMDGPUUsage, for code object version 5.
 """
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from wavesmith.errors import Error, excerpt
 from wavesmith.kernels import isa, waits
 from wavesmith.kernels.builder import Builder, Regs
 from wavesmith.kernels.request import Request, Tensor
+from wavesmith.names import is_identifier
 from wavesmith.targets import Family, Feature, Target
 
 _S_NOP, _S_CODE_END = 0xBF800000, 0xBF9F0000
@@ -41,7 +41,7 @@ def lay_out(request: Request) -> dict[str, Argument]:
 
 
 def checked_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,199}", name, re.ASCII):
+    if not is_identifier(name):
         raise Error(f"a kernel's name is a C identifier of at most 200 characters, not {excerpt(name)}")
     return name
 

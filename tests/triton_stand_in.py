@@ -90,13 +90,14 @@ def standing_in(target, **options):
 @contextmanager
 def operators_on(target, **options):
     """CPU tensors take the path of a GPU that is `target`. Nothing is timed, and kernels get tensors for pointers."""
-    from wavesmith.torch import call, cpu, gpu, launches
+    from wavesmith.torch import call, cpu, gpu, launches, linear_launch
 
     with (
         standing_in(target, **options) as stand_in,
         patch.object(call, "target_of", lambda device: target),
         patch.object(cpu, "run", lambda call: gpu.run(call.definition.serialised, call.tensors)),
         patch.object(launches, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
+        patch.object(linear_launch, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
         patch.object(gpu, "_PLANS", {}),
         patch("torch.cuda.is_current_stream_capturing", lambda: True),
     ):

@@ -72,6 +72,8 @@ class Product:
     a: Factor = Factor("a")
     w: Factor = Factor("w")
     split: int = 1  # the ranges of K that are summed apart, each to its own layer of the results
+    apart: bool = False  # the gate and the up have a w each
+    fast: bool = False  # 8-bit floats may be summed in as few bits as the matrix unit keeps
 
     @property
     def factors(self) -> tuple[Factor, Factor]:

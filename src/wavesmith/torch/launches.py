@@ -12,23 +12,21 @@ import triton.language as tl
 from torch import Tensor
 from triton import CompilationError, cdiv
 from triton.runtime import OutOfResources, driver
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from wavesmith.compiler.emit.triton import triton_type
 from wavesmith.errors import Error
 from wavesmith.formats import F32
 from wavesmith.language.operation import Operation
 from wavesmith.language.plan import Source
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Rope, Shape
 from wavesmith.language.tensors import Parts
-from wavesmith.targets import Feature
 from wavesmith.torch import exchange, kernels, tiles
+from wavesmith.torch.factors import factor_names
 from wavesmith.torch.layout import broadcast_strides, collapse
-from wavesmith.torch.passes import Holding, returned_results, row_reductions, whole_row_reductions, write_passes
+from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions, write_passes
 from wavesmith.torch.primitives import Code, Work
 from wavesmith.torch.tiles import Tile, Traffic
 
-_View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
+View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
 _ALIGNMENT = 16  # bytes
 _FEW_SPILLS = 8  # registers
 _REGISTERS, _THREADS = 65536, 2048  # that a multiprocessor holds
@@ -39,7 +37,7 @@ class Job(NamedTuple):
 
     operation: Operation
     shape: Shape
-    tensors: Sequence[Tensor]  # a and w, the inputs, the scalars, and the seed. Each input broadcasts to `shape`
+    tensors: Sequence[Tensor]  # the factors, the inputs, the scalars, and the seed. Each input broadcasts to `shape`
     results: Sequence[Tensor]  # a partial one may have any size yet
     device: torch.device
     pairs: int  # of rope, in a head
@@ -60,7 +58,7 @@ def traffic(operation: Operation) -> Traffic:
     return Traffic(sum(read), sum(written), max([2, *read, *written]), column_sums, len(operation.streamed.passes))
 
 
-def _properties() -> dict[str, int]:
+def properties_of_device() -> dict[str, int]:
     return dict(driver.active.utils.get_device_properties(driver.active.get_current_device()))
 
 
@@ -73,7 +71,7 @@ class Launch(ABC):
     def __init__(self, job: Job) -> None:
         operation, shape, quantizer = job.operation, job.shape, job.operation.quantizer
         self._operation, self._pairs = operation, job.pairs
-        self._first, self._random = 2 * bool(operation.products), operation.program.stochastic
+        self._first, self._random = len(factor_names(operation)), operation.program.stochastic
         operands = job.tensors[self._first : len(job.tensors) - self._random]
         self._by_value = [operand.device != job.device for operand in operands]
         strides = [broadcast_strides(operand.shape, operand.stride(), shape) for operand in operands]
@@ -175,7 +173,7 @@ class ElementwiseLaunch(Launch):
         across, batches = cdiv(columns, tile.columns), self._batches or 1
         is_whole = across == 1 and not any(each.partial and each.extent == ROW for each in operation.outputs)
         holdings = self._share(Holding(self._repeated, is_whole, tile.rows == 1, tile.late), across)
-        work = self._work(job.tensors, job.results, _typed, self._new_mail())
+        work = self._work(job.tensors, job.results, typed, self._new_mail())
         codes = [self._code(tile.rows, tile.columns, holding) for holding in holdings]
         self.compiled = [self._compile(kernels.elementwise, (work, code)) for code in codes]
         down = bands = cdiv(rows // batches, tile.rows)
@@ -198,7 +196,7 @@ class ElementwiseLaunch(Launch):
         if not shared:
             return [holding]
         can_wait = not self._operation.target.is_amd and self.tile.rows == 1 and all(e.fmt is F32 for e in shared)
-        if can_wait and across <= min(exchange.LANES, _properties()["multiprocessor_count"]):
+        if can_wait and across <= min(exchange.LANES, properties_of_device()["multiprocessor_count"]):
             self._mail = torch.zeros, slots * exchange.LANES * 4
             return [replace(holding, waits=True)]
         self._mail = torch.empty, slots * across * exchange.SLOT_BYTES
@@ -221,77 +219,14 @@ def _finishes_columns(operation: Operation) -> bool:
 
 def _resident(compiled: Any, tile: Tile) -> int:
     """How many programs the chip runs at once. Any more would start only when those had done all their tiles."""
-    threads, properties = tile.warps * compiled.metadata.target.warp_size, _properties()
+    threads, properties = tile.warps * compiled.metadata.target.warp_size, properties_of_device()
     by_registers = _REGISTERS // (threads * 8 * max(cdiv(compiled.n_regs, 8), 1))
     by_memory = properties["max_shared_mem"] // (compiled.metadata.shared + 1024)
     each = min(tile.per_multiprocessor, _THREADS // threads, by_registers, by_memory)
     return max(each, 1) * properties["multiprocessor_count"]
 
 
-class LinearLaunch(Launch):
-    def __init__(self, job: Job, tile: Tile) -> None:
-        super().__init__(job)
-        self.tile, operation, (a, w) = tile, job.operation, job.tensors[:2]
-        rows, columns, sizes, strides = self.layout
-        gated, depth = len(operation.products) > 1, a.shape[-1]
-        width, step = tile.columns // (1 + (gated or tile.halves)), tile.depth // a.element_size()
-        a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
-        w_half, w_row = (w.stride(0) * n for n in ((1, 2) if operation.interleaved else (columns, 1)))
-        height, bands = tile.rows // (1 + tile.overlapped), cdiv(job.height, tile.rows)
-        self.parts = Parts(cdiv(columns, width), bands * (1 + tile.overlapped))
-        if self._batches == 1 or job.height % tile.rows == 0:  # no tile straddles two
-            self._batches = None
-
-        self._views: list[_View | None] = [None] * 4
-        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [height, step]
-        w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
-        if gated:
-            w_view = [2, columns, depth], [w_half, w_row, w.stride(1)], [2, width, step]
-        descriptors = operation.target.has(Feature.TENSOR_MAPS) and not sizes and _fits(a, a_view) and _fits(w, w_view)
-        returned = returned_results(operation)
-        if descriptors:
-            self._views[:2] = a_view, w_view
-            for number, result in enumerate(job.results[: 0 if self._batches else returned]):
-                length = result.shape[-1]
-                view = [rows, length], [length, 1], [height, width // operation.outputs[number].extent.columns]
-                self._views[2 + number] = view if _fits(result, view) else None
-
-        kernel, self._descriptor = kernels.linear, TensorDescriptor
-        if tile.overlapped:
-            matrices = sum(each.extent == ELEMENT for each in operation.outputs)
-            if self._batches or matrices > returned or not all(self._views[: 2 + returned]):
-                raise Unaligned
-            from wavesmith.torch import hopper
-
-            kernel, self._descriptor = hopper.linear, hopper.descriptor
-            self._views[1] = hopper.shuffled(*w_view) if tile.shuffled else w_view
-
-        accumulator = getattr(tl, triton_type(operation.accumulator, operation.target))
-        self._constants = (
-            None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
-            self._code(height, width, Holding(self._repeated)),
-            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages, tile.shuffled),
-        )
-        down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
-        count = down * cdiv(columns, tile.columns // (1 + gated))
-        factors = self._matrices(job.tensors, [_typed(result) for result in job.results])
-        self.compiled = self._compile(
-            kernel, (self._work(job.tensors, job.results, _typed), *factors, *self._constants)
-        )
-        self._start = self.compiled[min(count, _properties()["multiprocessor_count"] * tile.per_multiprocessor), 1, 1]
-
-    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self._start(self._work(tensors, results, Tensor.data_ptr), *self._matrices(tensors, results), *self._constants)
-
-    def _matrices(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Any]:
-        """The kernel's a, w, first and second."""
-        if self._views[0] is None:
-            return (*tensors[:2], None, None)
-        bases = (*tensors[:2], *results, None)
-        return [view and self._descriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
-
-
-def _typed(tensor: Tensor) -> Tensor:
+def typed(tensor: Tensor) -> Tensor:
     """Bytes cross as uint8: Triton lacks some 8-bit types on some chips."""
     return tensor.view(torch.uint8) if tensor.element_size() == 1 and tensor.dtype is not torch.int8 else tensor
 
@@ -300,7 +235,7 @@ def _extent(tensor: Tensor) -> int:
     return sum(size * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
 
 
-def _fits(tensor: Tensor, view: _View) -> bool:
+def fits_descriptor(tensor: Tensor, view: View) -> bool:
     """Whether the copy engine can address it."""
     shape, (*outer, inner), block = view
     spans = [tensor.data_ptr(), *(count * tensor.element_size() for count in (*outer, block[-1]))]

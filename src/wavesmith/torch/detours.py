@@ -1,0 +1,71 @@
+"""The calls that no kernel takes as they are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from wavesmith.language.operation import Operation
+from wavesmith.torch.call import Call
+from wavesmith.torch.cpu import run as run_on_cpu
+from wavesmith.torch.rewriting import after_products, bare_products, by_levels
+from wavesmith.torch.support import multiplies
+
+Plan: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
+
+_WIDEST_PAIR = 256  # columns: twice the distance between a pair of rope that a linear's tile can exchange
+
+
+def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> Plan | None:
+    """For a call that becomes other calls, or none."""
+    definition, operation, device = call.definition, call.operation, call.device
+    if 0 in call.shape:
+        return lambda tensors: _of_nothing(Call(definition, tensors))
+    if not multiplies(operation.dtypes, call.target):  # bf16 holds every 8-bit float
+        widened = replace(definition, dtype=None).serialised
+        return lambda tensors: run(widened, [tensors[0].bfloat16(), tensors[1].bfloat16(), *tensors[2:]])
+    # A kernel takes f32 numbers by value. Other numbers from the CPU are put on the device.
+    uploads = {
+        place
+        for place, tensor in enumerate(call.tensors)
+        if tensor.device != device and tensor.dtype is not torch.float32
+    }
+    if uploads:
+        return lambda tensors: run(
+            definition.serialised,
+            [torch.full_like(t, t.item(), device=device) if n in uploads else t for n, t in enumerate(tensors)],
+        )
+    if not operation.products:
+        return None
+    named = replace(definition, out=tuple(each.fmt.name for each in operation.program.outputs))
+    if pair_width(operation, call.pairs) is None:
+        bare = bare_products(definition.products, operation.accumulator, definition.interleaved)
+        rest = after_products(named).serialised
+        return lambda tensors: run(rest, [*run(bare, tensors[:2]), *tensors[2:]])
+    if levels := by_levels(named):
+        inner, outer, count = levels[0].serialised, levels[1].serialised, 2 + len(definition.inputs)
+        return lambda tensors: run(
+            outer, [*tensors[:count], *(each[..., None] for each in run(inner, tensors)), *tensors[count:]]
+        )
+    return None
+
+
+def _of_nothing(call: Call) -> list[Tensor]:
+    """A row of no elements still has its reductions and its scale. No kernel is compiled for that."""
+    results = call.allocate()
+    if not any(each.numel() for each in results[: len(results) - call.definition.amax]):
+        return [each.zero_() if each.numel() else each for each in results]
+    factors = 2 * bool(call.definition.products)
+    tensors = [(each[..., :0] if number < factors else each).cpu() for number, each in enumerate(call.tensors)]
+    found = run_on_cpu(Call(call.definition, tensors))
+    return [result.copy_(each) if each.numel() else result for result, each in zip(results, found, strict=True)]
+
+
+def pair_width(operation: Operation, pairs: int) -> int | None:
+    """The columns that a linear's tile must hold together for rope, or None if no tile keeps its pairs together."""
+    if not operation.rope:
+        return 0
+    width = 2 if operation.rope.interleaved else 2 * max(pairs, 1)
+    return width if _WIDEST_PAIR % width == 0 and operation.rope.head % width == 0 else None

@@ -1,0 +1,86 @@
+"""The launch of the linear that any chip can run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+from torch import Tensor
+from triton import cdiv
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from wavesmith.compiler.emit.triton import triton_type
+from wavesmith.language.shapes import ELEMENT
+from wavesmith.language.tensors import Parts
+from wavesmith.targets import Feature
+from wavesmith.torch import kernels
+from wavesmith.torch.launches import Job, Launch, Unaligned, View, fits_descriptor, properties_of_device, typed
+from wavesmith.torch.passes import Holding, returned_results
+from wavesmith.torch.tiles import Tile
+
+
+class LinearLaunch(Launch):
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job)
+        self.tile, operation, (a, w) = tile, job.operation, job.tensors[:2]
+        rows, columns, sizes, strides = self.layout
+        gated, depth = len(operation.products) > 1, a.shape[-1]
+        width, step = tile.columns // (1 + (gated or tile.halves)), tile.depth // a.element_size()
+        a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
+        w_half, w_row = (w.stride(0) * n for n in ((1, 2) if operation.interleaved else (columns, 1)))
+        height, bands = tile.rows // (1 + tile.overlapped), cdiv(job.height, tile.rows)
+        self.parts = Parts(cdiv(columns, width), bands * (1 + tile.overlapped))
+        if self._batches == 1 or job.height % tile.rows == 0:  # no tile straddles two
+            self._batches = None
+
+        self._views: list[View | None] = [None] * 4
+        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [height, step]
+        w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
+        if gated:
+            w_view = [2, columns, depth], [w_half, w_row, w.stride(1)], [2, width, step]
+        descriptors = (
+            operation.target.has(Feature.TENSOR_MAPS)
+            and not sizes
+            and fits_descriptor(a, a_view)
+            and fits_descriptor(w, w_view)
+        )
+        returned = returned_results(operation)
+        if descriptors:
+            self._views[:2] = a_view, w_view
+            for number, result in enumerate(job.results[: 0 if self._batches else returned]):
+                length = result.shape[-1]
+                view = [rows, length], [length, 1], [height, width // operation.outputs[number].extent.columns]
+                self._views[2 + number] = view if fits_descriptor(result, view) else None
+
+        kernel, self._descriptor = kernels.linear, TensorDescriptor
+        if tile.overlapped:
+            matrices = sum(each.extent == ELEMENT for each in operation.outputs)
+            if self._batches or matrices > returned or not all(self._views[: 2 + returned]):
+                raise Unaligned
+            from wavesmith.torch import hopper
+
+            kernel, self._descriptor = hopper.linear, hopper.descriptor
+            self._views[1] = hopper.shuffled(*w_view) if tile.shuffled else w_view
+
+        accumulator = getattr(tl, triton_type(operation.accumulator, operation.target))
+        self._constants = (
+            None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
+            self._code(height, width, Holding(self._repeated)),
+            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages, tile.shuffled),
+        )
+        down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
+        count = down * cdiv(columns, tile.columns // (1 + gated))
+        factors = self._matrices(job.tensors, [typed(result) for result in job.results])
+        self.compiled = self._compile(kernel, (self._work(job.tensors, job.results, typed), *factors, *self._constants))
+        self._start = self.compiled[
+            min(count, properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor), 1, 1
+        ]
+
+    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self._start(self._work(tensors, results, Tensor.data_ptr), *self._matrices(tensors, results), *self._constants)
+
+    def _matrices(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Any]:
+        """The kernel's a, w, first and second."""
+        if self._views[0] is None:
+            return (*tensors[:2], None, None)
+        bases = (*tensors[:2], *results, None)
+        return [view and self._descriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]

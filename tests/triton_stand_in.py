@@ -100,5 +100,6 @@ def operators_on(target, **options):
         patch.object(linear_launch, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
         patch.object(gpu, "_PLANS", {}),
         patch("torch.cuda.is_current_stream_capturing", lambda: True),
+        patch("torch.cuda.get_device_name", lambda device: target.name),
     ):
         yield stand_in

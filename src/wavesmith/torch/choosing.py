@@ -10,7 +10,7 @@ from triton.runtime import OutOfResources, driver
 
 from wavesmith.errors import Error
 from wavesmith.torch.detours import pair_width
-from wavesmith.torch.launches import Job, Unaligned, traffic
+from wavesmith.torch.launches import Job, Launch, Unaligned, traffic
 from wavesmith.torch.linear_launch import LinearLaunch
 from wavesmith.torch.support import TRITON
 from wavesmith.torch.tiles import WORTH_TUNING, Tile, fastest, last_resort, linear_tiles, overlapped_tiles
@@ -18,7 +18,7 @@ from wavesmith.torch.tiles import WORTH_TUNING, Tile, fastest, last_resort, line
 _TUNED: dict[Hashable, Tile] = {}
 
 
-def linear_launch(job: Job) -> LinearLaunch:
+def linear_launch(job: Job) -> Launch:
     operation, (a, w), target = job.operation, job.tensors[:2], job.operation.target
     rows = a.shape[:-1].numel()
     layouts = [(t.dtype, t.dim(), t.stride()[-1:] == (1,), t.data_ptr() % 16) for t in job.tensors]
@@ -51,7 +51,15 @@ def _runs_hopper_kernel() -> bool:
     return driver.active.get_current_target().arch == 90 and TRITON <= (3, 9)
 
 
-def _that_fit(job: Job, choices: Sequence[Tile]) -> Iterator[LinearLaunch]:
+def launch_with(job: Job, tile: Tile) -> Launch:
+    if not tile.teams:
+        return LinearLaunch(job, tile)
+    from wavesmith.torch.hopper.launch import HopperLaunch
+
+    return HopperLaunch(job, tile, pair_width(job.operation, job.pairs) or 0)
+
+
+def _that_fit(job: Job, choices: Sequence[Tile]) -> Iterator[Launch]:
     for tile in choices:
         with suppress(OutOfResources, Unaligned):
-            yield LinearLaunch(job, tile)
+            yield launch_with(job, tile)

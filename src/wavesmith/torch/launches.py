@@ -128,7 +128,9 @@ class Launch(ABC):
         """It raises OutOfResources if the chip has too little shared memory."""
         tile = self.tile
         options = {"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": True}
-        options |= {"launch_pdl": True} if tile.overlapped else {"maxnreg": tile.registers} if tile.registers else {}
+        options |= {
+            name: each for name, each in (("launch_pdl", bool(tile.teams)), ("maxnreg", tile.registers)) if each
+        }
         try:
             compiled = kernel.warmup(*arguments, grid=(1,), **options)
         except (CompilationError, RuntimeError) as problem:

@@ -9,11 +9,10 @@ from triton import cdiv
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from wavesmith.compiler.emit.triton import triton_type
-from wavesmith.language.shapes import ELEMENT
 from wavesmith.language.tensors import Parts
 from wavesmith.targets import Feature
 from wavesmith.torch import kernels
-from wavesmith.torch.launches import Job, Launch, Unaligned, View, fits_descriptor, properties_of_device, typed
+from wavesmith.torch.launches import Job, Launch, View, fits_descriptor, properties_of_device, typed
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
@@ -27,8 +26,8 @@ class LinearLaunch(Launch):
         width, step = tile.columns // (1 + (gated or tile.halves)), tile.depth // a.element_size()
         a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
         w_half, w_row = (w.stride(0) * n for n in ((1, 2) if operation.interleaved else (columns, 1)))
-        height, bands = tile.rows // (1 + tile.overlapped), cdiv(job.height, tile.rows)
-        self.parts = Parts(cdiv(columns, width), bands * (1 + tile.overlapped))
+        height, bands = tile.rows, cdiv(job.height, tile.rows)
+        self.parts = Parts(cdiv(columns, width), bands)
         if self._batches == 1 or job.height % tile.rows == 0:  # no tile straddles two
             self._batches = None
 
@@ -51,16 +50,6 @@ class LinearLaunch(Launch):
                 view = [rows, length], [length, 1], [height, width // operation.outputs[number].extent.columns]
                 self._views[2 + number] = view if fits_descriptor(result, view) else None
 
-        kernel, self._descriptor = kernels.linear, TensorDescriptor
-        if tile.overlapped:
-            matrices = sum(each.extent == ELEMENT for each in operation.outputs)
-            if self._batches or matrices > returned or not all(self._views[: 2 + returned]):
-                raise Unaligned
-            from wavesmith.torch import hopper
-
-            kernel, self._descriptor = hopper.linear, hopper.descriptor
-            self._views[1] = hopper.shuffled(*w_view) if tile.shuffled else w_view
-
         accumulator = getattr(tl, triton_type(operation.accumulator, operation.target))
         self._constants = (
             None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
@@ -70,7 +59,9 @@ class LinearLaunch(Launch):
         down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
         count = down * cdiv(columns, tile.columns // (1 + gated))
         factors = self._matrices(job.tensors, [typed(result) for result in job.results])
-        self.compiled = self._compile(kernel, (self._work(job.tensors, job.results, typed), *factors, *self._constants))
+        self.compiled = self._compile(
+            kernels.linear, (self._work(job.tensors, job.results, typed), *factors, *self._constants)
+        )
         self._start = self.compiled[
             min(count, properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor), 1, 1
         ]
@@ -83,4 +74,4 @@ class LinearLaunch(Launch):
         if self._views[0] is None:
             return (*tensors[:2], None, None)
         bases = (*tensors[:2], *results, None)
-        return [view and self._descriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
+        return [view and TensorDescriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]

@@ -37,6 +37,7 @@ class Holding:
     late: bool = False  # a column vector is loaded by the first pass that reads it, and takes no registers before
     waits: bool = False  # for the programs that hold the other parts
     launch: int | None = None  # the pass that this launch runs, where each has one of its own
+    returns: int = 2  # the most results that a linear's kernel stores itself
 
 
 class Passes(NamedTuple):
@@ -59,9 +60,9 @@ def whole_row_reductions(plan: Plan) -> list[Reduction]:
     return [each for each in row_reductions(plan) if plan.stores.keys().isdisjoint(each.gives)]
 
 
-def returned_results(operation: Operation) -> int:
+def returned_results(operation: Operation, most: int = Holding.returns) -> int:
     """How many of the first results a linear stores itself, through descriptors where it can."""
-    outputs = operation.program.outputs[: 2 * bool(operation.products)]
+    outputs = operation.program.outputs[: most * bool(operation.products)]
     return next((number for number, each in enumerate(outputs) if each.extent != ELEMENT), len(outputs))
 
 
@@ -110,7 +111,7 @@ class _Writer:
         self.lines: list[str] = []
         self.done: set[Step] = set()
         self.stored: set[str] = set()
-        self.returned = [""] * returned_results(operation)
+        self.returned = [""] * returned_results(operation, holding.returns)
         self.sums: list[Reduction] = []
         self.slots = {name: n for n, name in enumerate(n for each in whole_row_reductions(plan) for n in each.gives)}
 

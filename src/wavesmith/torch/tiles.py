@@ -30,8 +30,12 @@ class Tile(NamedTuple):
     stages: int = 1
     halves: bool = False
     per_multiprocessor: int = 1  # programs
-    overlapped: bool = False  # it is for the kernel in hopper.py
-    shuffled: bool = False  # there, for 8-bit results
+    teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next five
+    takes_turns: bool = False
+    shuffled: bool = False
+    together: int = 8
+    warms: int = 16
+    piece: int = 0
     run: int = 0  # see Code
     fenced: bool = False
     late: bool = False  # see Holding
@@ -140,7 +144,7 @@ def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target:
 def overlapped_tiles(rows: int, shuffles: bool) -> list[Tile]:
     """`shuffles` suits one result of bytes. The smaller tiles leave shared memory for wider ones."""
     shapes = [(256, 4), (256, 3), (128, 4)] if rows > 64 else []
-    tiles = [Tile(128, columns, 128, 4, stages, overlapped=True) for columns, stages in shapes]
+    tiles = [Tile(128, columns, 128, 4, stages, teams=2) for columns, stages in shapes]
     return [tiles[0]._replace(shuffled=True), tiles[0]] if tiles and shuffles else tiles
 
 

@@ -14,6 +14,7 @@ from wavesmith.language.program import choose, split_names
 from wavesmith.language.shapes import Extent, Shape, product_shape
 
 GATE_LAYOUTS = ("halves", "interleaved")  # which rows of w are the gate: the first half, or the even ones
+ACCUMULATIONS = ("standard", "fast")
 _ACCUMULATORS = {F64: F64, F32: F32, F16: F32, BF16: F32, I8: I32}
 
 
@@ -104,6 +105,11 @@ class Product:
             _check_plain(dtypes)
         return replace(self, a=a, w=w)
 
+    @property
+    def parts(self) -> int:
+        """How many of them one w gives."""
+        return 1 if self.apart else len(self.names)
+
     def depth(self, a: Shape, w: Shape) -> int:
         """K, from the shapes in which the factors lie. Where both are packed, it is even."""
         lengths = [
@@ -115,7 +121,7 @@ class Product:
     def shape(self, a: Shape, w: Shape, grouped: bool = False) -> Shape:
         """Of each part, from the shapes in which the factors lie."""
         if not grouped and all(each.packing == 1 and not each.transposed for each in self.factors):
-            return product_shape(a, w, len(self.names))
+            return product_shape(a, w, self.parts)
         logical, k = (self.a.turned(a), self.w.turned(w)), self.depth(a, w)
         has_axes = (len(a), len(w)) == (2, 3) if grouped else len(a) > self.a.transposed and len(w) > 1
         if not has_axes or any(
@@ -124,7 +130,7 @@ class Product:
         ):
             wanted = f"a {self._form(self.a)} and w {self._form(self.w, grouped)} with the same K"
             raise Error(f"this product takes {wanted}, not {list(a)} and {list(w)}")
-        return product_shape((*logical[0][:-1], k), (*logical[1][int(grouped) : -1], k), len(self.names))
+        return product_shape((*logical[0][:-1], k), (*logical[1][int(grouped) : -1], k), self.parts)
 
     def scales_shape(self, factor: Factor, codes: Shape, scales: Shape, k: int) -> Shape:
         """The logical shape that the scales broadcast to, along every axis but K. Both shapes are as they lie."""
@@ -152,7 +158,11 @@ class Product:
 
 
 def read_product(
-    names: tuple[str, ...], gate_layout: object = "halves", scaled: object = None, transposed: object = None
+    names: tuple[str, ...],
+    gate_layout: object = "halves",
+    scaled: object = None,
+    transposed: object = None,
+    accumulate: object = "standard",
 ) -> Product:
     interleaved = choose("gate_layout", gate_layout, GATE_LAYOUTS) == "interleaved" and len(names) > 1
     scalings, turned = _read_scaled(scaled), _read_transposed(transposed)
@@ -161,7 +171,14 @@ def read_product(
         if each.transposed and each.scaling and each.scaling.fmt is not F32:
             cause = f"{each.scaling.name!r} scales run along the last axis, which in a transposed {each.name} is not K"
             raise Error(f"{cause}; quantise {each.name}.T and leave it out of `transposed`")
-    return Product(names, interleaved, a, w)
+    return Product(names, interleaved, a, w, fast=choose("accumulate", accumulate, ACCUMULATIONS) == "fast")
+
+
+def check_starts_anywhere(name: str, extent: Extent) -> None:
+    """Of a tensor whose rows the experts share out."""
+    if extent.rows > 1:
+        cause = f"an expert may start at any row, so {name} cannot be in blocks of {extent.rows} rows"
+        raise Error(f"{cause}; use 'group' there, as in scaled='group,block' or quantize='group'")
 
 
 def _read_scaled(given: object) -> tuple[Scaling | None, Scaling | None]:

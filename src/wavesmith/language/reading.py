@@ -36,6 +36,7 @@ def read_operation(
     scaled: object = None,
     transposed: object = None,
     grouped: object = False,
+    accumulate: object = "standard",
     out: object = None,
     rows: Names = (),
     cols: Names = (),
@@ -72,7 +73,8 @@ def read_operation(
     if program.stochastic and SEED in [each.attr for each in (*program.inputs, *program.scalars)]:
         raise Error(f"with stochastic rounding, {SEED!r} names the seed; give the expression's {SEED} another name")
     formats = list(map(format_of, range(len(program.outputs))))
-    product = read_product(products, gate_layout, scaled, transposed).with_dtypes(dtypes) if multiplies else None
+    kinds = gate_layout, scaled, transposed, accumulate
+    product = read_product(products, *kinds).with_dtypes(dtypes) if multiplies else None
     operation = make_operation(program, target, {}, formats, program.rounding, kind, amax, product, rows, cols, wide)
     check_rounding(program.rounding, formats)
     return replace(operation, grouped=checked_flag("grouped", grouped))

@@ -66,7 +66,7 @@ def _keeping(definition: Definition, tensors: Sequence[Tensor], needed: Sequence
     """A result stands in for inputs only if it is as precise as any of them."""
     if definition.program.is_pointwise:
         return _NOTHING
-    first = 2 * bool(definition.products)
+    first = len(definition.factors)
     names = [name for name, is_needed in zip(definition.operands, needed[first:], strict=True) if is_needed]
     wanted = (*(definition.products if any(needed[:first]) else ()), *names)
     kept = keeping(definition, wanted)
@@ -141,7 +141,7 @@ class _Transformed(_Recorded):
         """One call if the batch can be a further leading dimension, and else one for each member."""
         definition, axes = load(serialised), axes[2:]
         pairs = list(zip(tensors, axes, strict=True))
-        first = 2 * bool(definition.products)
+        first = len(definition.factors)
         shared = [*axes[1:first], *axes[first + len(definition.inputs) :]]  # w, the scalars and the seed
         ranks = [each.dim() - (axis is not None) for each, axis in pairs]
         is_leading = max(ranks[:1] if first else ranks) > 0 and not (first and axes[0] is None)

@@ -3,8 +3,8 @@
 It reads only shapes, types and devices, so it serves fake tensors too.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 
 import torch
@@ -13,12 +13,13 @@ from torch import Tensor
 from wavesmith.errors import Error
 from wavesmith.formats import E2M1, FORMATS, I32, Format, find_format
 from wavesmith.language.operation import Operation
-from wavesmith.language.product import Product
+from wavesmith.language.product import Product, Scaling
 from wavesmith.language.reading import make_operation
-from wavesmith.language.shapes import ELEMENT, Shape, arrange, product_shape
+from wavesmith.language.shapes import ALL, ELEMENT, Shape, arrange
 from wavesmith.language.tensors import INT64
 from wavesmith.targets import PTX_TARGETS, SM_90, Target, find_target
 from wavesmith.torch.definition import Definition
+from wavesmith.torch.factors import Factors, factors_of, is_per_expert
 
 DTYPES = {fmt: getattr(torch, fmt.dtype.name) for fmt in FORMATS.values() if fmt is not E2M1}
 FORMAT_OF = {dtype: fmt for fmt, dtype in DTYPES.items()} | {torch.bool: FORMATS["u8"]}
@@ -44,21 +45,25 @@ def target_of(device: torch.device) -> Target:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """`tensors` are a and w for a linear, then the definition's operands."""
+    """`tensors` are the definition's factors, and then its operands."""
 
     definition: Definition
     tensors: Sequence[Tensor]
 
     @cached_property
     def operands(self) -> dict[str, Tensor]:
-        return dict(zip(self.definition.operands, self.tensors[2 * bool(self.definition.products) :], strict=True))
+        return dict(zip(self.definition.operands, self.tensors[len(self.definition.factors) :], strict=True))
+
+    @cached_property
+    def factors(self) -> Factors:
+        return factors_of(self.definition, self.tensors)
 
     @cached_property
     def device(self) -> torch.device:
         """A tensor of no dimensions may stay on the CPU, as in PyTorch's own operators."""
         placed = [tensor.device for tensor in self.tensors if tensor.dim() or tensor.device.type != "cpu"]
         if len(set(placed)) > 1:
-            names = ("a", "w", *self.definition.operands)[-len(self.tensors) :]
+            names = (*self.definition.factors, *self.definition.operands)
             where = ", ".join(f"{name} on {tensor.device}" for name, tensor in zip(names, self.tensors, strict=True))
             raise Error(f"the tensors must be on one device, but there are {where}; move them with .to()")
         return placed[0] if placed else self.tensors[0].device
@@ -72,10 +77,7 @@ class Call:
         """Each operand is shaped to broadcast by now, so none is a row or a column to a pointwise program."""
         definition, declared = self.definition, self.definition.formats
         formats = tuple((name, self._format(name, each, declared.get(name))) for name, each in self.operands.items())
-        dtypes: tuple[Format, ...] = ()
-        if definition.products:
-            names = (definition.dtype or "").split(",")
-            dtypes = tuple(map(self._format, "aw", self.tensors, (names[0], names[-1])))
+        dtypes = self._dtypes() if definition.products else ()
         first = FORMAT_OF.get(self.tensors[0].dtype, I32)
         followed = first if first.is_float and first.bits >= 16 else definition.arithmetic
         left_open = [
@@ -86,11 +88,23 @@ class Call:
         wide = tuple(name for name, each in self.operands.items() if each.dtype is torch.int64)
         return _operation(definition, self.target, formats, out, dtypes, wide)
 
+    @property
+    def named(self) -> Definition:
+        """With the formats of results that it leaves open."""
+        return _named(self.definition, self.operation)
+
     @cached_property
     def shape(self) -> Shape:
         """Of the elements that the expression is computed for."""
-        shapes = [each.shape for each in self.tensors]
-        return (_known_shape if are_known(shapes) else _shape)(self.definition, *shapes)
+        definition, shapes = self.definition, [each.shape for each in self.tensors]
+        product = self.operation.product if definition.scaled else definition.product  # fp4 has half the length
+        return (_known_shape if are_known(shapes) else _shape)(definition, product, *shapes)
+
+    @property
+    def depth(self) -> int:
+        """K."""
+        assert self.operation.product
+        return self.operation.product.depth(self.factors.a.shape, self.factors.w.shape)
 
     @cached_property
     def given(self) -> dict[str, Shape]:
@@ -118,10 +132,13 @@ class Call:
     @cached_property
     def results(self) -> list[tuple[Shape, torch.dtype]]:
         _ = self.pairs  # the tables are checked
-        return [
-            (each.shape(self.shape, self.given), _STORED_ONLY.get(each.label, DTYPES[each.fmt]))
-            for each in self.operation.results
-        ]
+        results = self.operation.results
+        shapes = [each.shape(self.shape, {} if self.definition.grouped else self.given) for each in results]
+        if self.definition.grouped:  # experts take the place of batches
+            experts = self.factors.w.shape[:1]
+            pairs = zip(results, shapes, strict=True)
+            shapes = [(*experts, *own) if each.is_vector and each.extent.rows == ALL else own for each, own in pairs]
+        return [(own, _STORED_ONLY.get(e.label, DTYPES[e.fmt])) for e, own in zip(results, shapes, strict=True)]
 
     def allocate(self) -> list[Tensor]:
         """The results, each with its own strides."""
@@ -132,6 +149,29 @@ class Call:
             else:
                 made.append(torch.empty(shape, dtype=dtype, device=self.device))
         return made
+
+    def _dtypes(self) -> tuple[Format, ...]:
+        """Of a and w. The other factors' types are checked."""
+        product, factors, names = self.definition.product, self.factors, (self.definition.dtype or "").split(",")
+        assert product
+        if factors.up is not None and factors.up.dtype is not factors.w.dtype:
+            kinds = f"{factors.w.dtype} and {factors.up.dtype}"
+            raise Error(f"the two weights of a gate have one type, not {kinds}; convert one")
+        if factors.ends is not None and factors.ends.dtype not in (torch.int32, torch.int64):
+            raise Error(f"ends is a {factors.ends.dtype} tensor; give the running total of rows as int32 or int64")
+        for factor, (_, scales) in zip((*product.factors, product.w), factors.matrices, strict=False):
+            if factor.scaling and scales is not None:
+                _check_scales(factor.name, factor.scaling, scales.dtype)
+        return tuple(map(self._codes, "aw", self.tensors, (names[0], names[-1])))
+
+    def _codes(self, name: str, tensor: Tensor, declared: str) -> Format:
+        """Bytes hold fp4 if the operator says so."""
+        is_declared = bool(declared) and declared_format(declared, self.target) is E2M1
+        if tensor.dtype is torch.float4_e2m1fn_x2 and declared and not is_declared:
+            raise Error(f"{name} is {E2M1}, but the operator was made for {declared}; leave out `dtype`")
+        if tensor.dtype is torch.float4_e2m1fn_x2 or (is_declared and tensor.dtype is torch.uint8):
+            return E2M1
+        return self._format(name, tensor, declared)
 
     def _format(self, name: str, tensor: Tensor, declared: str | None) -> Format:
         is_label = tensor.dtype is torch.int64 and name in self.definition.inputs
@@ -155,18 +195,35 @@ def are_known(shapes: Sequence[Shape]) -> bool:
     return {type(size) for shape in shapes for size in shape} <= {int}
 
 
-def product_of(shapes: Sequence[Shape], products: Sequence[str]) -> Shape | None:
-    if not products:
-        return None
-    a, w = map(tuple, shapes[:2])
-    if len(w) > 2:
-        raise Error(f"a linear has one w, [N, K], for all of a, not {list(w)}; ws.gemm takes batches of them")
-    return product_shape(a, w, len(products))
+def _check_scales(name: str, scaling: Scaling, dtype: torch.dtype) -> None:
+    wanted = _STORED_ONLY.get(scaling.label, DTYPES[scaling.fmt])
+    if dtype not in (wanted, DTYPES[scaling.fmt]):
+        cause = f"{name}'s scales are {dtype}, but {scaling.name!r} scales are {wanted}"
+        raise Error(f"{cause}; give what quantize={scaling.name!r} returns")
 
 
-def _shape(definition: Definition, *shapes: Shape) -> Shape:
-    given = dict(zip(definition.inputs, map(tuple, shapes[2 * bool(definition.products) :]), strict=False))
-    return arrange(given, (), (), product_of(shapes, definition.products), tables=definition.tables)[0]
+def _product_shape(product: Product, grouped: bool, shapes: Mapping[str, Shape]) -> Shape:
+    """It checks the shapes of all the factors."""
+    a, w = shapes["a"], shapes["w"]
+    if shapes.get("up", w) != w:
+        raise Error(f"the two weights of a gate have one shape, not {list(w)} and {list(shapes['up'])}")
+    shape = product.shape(a, w, grouped)
+    if grouped and shapes["ends"] != w[:1]:
+        raise Error(f"w has {w[0]} experts, so ends has the shape [{w[0]}], not {list(shapes['ends'])}")
+    for name, factor in (("a", product.a), ("w", product.w), ("up", product.w)):
+        if f"{name}_scales" in shapes:
+            product.scales_shape(factor, shapes[name], shapes[f"{name}_scales"], product.depth(a, w))
+    return shape
+
+
+def _shape(definition: Definition, product: Product | None, *shapes: Shape) -> Shape:
+    factors = dict(zip(definition.factors, map(tuple, shapes), strict=False))
+    given = dict(zip(definition.inputs, map(tuple, shapes[len(factors) :]), strict=False))
+    shape = _product_shape(product, definition.grouped, factors) if product else None
+    if shape and (of_experts := {name: own for name, own in given.items() if is_per_expert(definition, own)}):
+        arrange(of_experts, (), (), (factors["w"][0], 1, shape[-1]))
+        given = {name: own for name, own in given.items() if name not in of_experts}
+    return arrange(given, (), (), shape, tables=definition.tables)[0]
 
 
 _known_shape = lru_cache(maxsize=4096)(_shape)  # it would otherwise be a fifth of a backward pass's time
@@ -182,7 +239,12 @@ def _operation(
     wide: tuple[str, ...],
 ) -> Operation:
     results = out, definition.rounding, definition.quantizing, definition.amax
-    names = definition.products
-    product = Product(names, definition.interleaved and len(names) > 1).with_dtypes(dtypes) if names else None
+    product = definition.product and definition.product.with_dtypes(dtypes)
     roles = definition.rows, definition.cols, wide
-    return make_operation(definition.program, target, dict(formats), *results, product, *roles)
+    operation = make_operation(definition.program, target, dict(formats), *results, product, *roles)
+    return replace(operation, grouped=definition.grouped)
+
+
+@lru_cache(maxsize=1024)
+def _named(definition: Definition, operation: Operation) -> Definition:
+    return replace(definition, out=tuple(each.fmt.name for each in operation.program.outputs))

@@ -14,10 +14,15 @@ from wavesmith.language.axes import ROW_INDEX, is_column_sum
 from wavesmith.language.graph import walk
 from wavesmith.language.operation import SEED, Operation
 from wavesmith.language.plan import Reduction, Source, Step, Value
+from wavesmith.language.product import Factor
 from wavesmith.language.shapes import ALL, COLUMN, ELEMENT, ROW, WHOLE, Extent, Shape
 from wavesmith.language.split import Domain, Split, split
 from wavesmith.torch.call import DTYPES, Call
+from wavesmith.torch.definition import load
 from wavesmith.torch.evaluation import evaluate
+from wavesmith.torch.experts import spans, sum_on_cpu
+from wavesmith.torch.scales import decoded, spread_scales
+from wavesmith.torch.ungrouping import ungrouped
 
 _FEWEST_SLABS, _LARGEST_SLAB = 8, 1 << 24  # elements
 
@@ -25,17 +30,27 @@ _FEWEST_SLABS, _LARGEST_SLAB = 8, 1 << 24  # elements
 def run(call: Call) -> list[Tensor]:
     """A linear whose results are row vectors, such as a loss, takes a slab of rows at a time."""
     definition, shape = call.definition, call.shape
+    if definition.grouped:
+        return ungrouped(call, _products(call), _run_alone, sum_on_cpu)
     is_by_row = definition.products and set(definition.extents) == {ROW} and len(shape) > 1 and 0 not in shape
     if not is_by_row or any(each is ROW_INDEX or is_column_sum(each) for each in walk(definition.values)):
         return _run_whole(call)
+    assert definition.product
+    if (scaling := definition.product.a.scaling) and scaling.extent.rows > 1:
+        return _run_whole(call)
     rows, slabs = shape[-2], max(_FEWEST_SLABS, math.prod(shape) // _LARGEST_SLAB)
     height, found = -(-rows // slabs), []
-    varies = [place != 1 and each.shape[-2:-1] == (rows,) for place, each in enumerate(call.tensors)]
+    has_rows = [*(name in ("a", "a_scales") for name in definition.factors), *[True] * len(definition.operands)]
+    varies = [may and each.shape[-2:-1] == (rows,) for may, each in zip(has_rows, call.tensors, strict=True)]
     for start in range(0, rows, height):
         pairs = zip(call.tensors, varies, strict=True)
         tensors = [each[..., start : start + height, :] if does else each for each, does in pairs]
         found.append(_run_whole(Call(definition, tensors)))
     return [torch.cat(each, -1) for each in zip(*found, strict=True)]
+
+
+def _run_alone(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return _run_whole(Call(load(definition), tensors))
 
 
 def _run_whole(call: Call) -> list[Tensor]:
@@ -64,17 +79,33 @@ def _split(operation: Operation) -> Split:
 
 
 def _products(call: Call) -> Sequence[Tensor]:
-    names = call.operation.products
-    if not names:
+    product = call.operation.product
+    if not product:
         return ()
-    accumulator = call.operation.accumulator
-    a, w = (matrix.to(DTYPES[F64 if accumulator is I32 else accumulator]) for matrix in call.tensors[:2])
+    pairs = zip((*product.factors, product.w), call.factors.matrices, strict=False)
+    a, *weights = (_values(call, factor, *matrix) for factor, matrix in pairs)
     with torch.autocast("cpu", enabled=False):
-        product = a @ w.T
-    product = product.long().int() if accumulator is I32 else product
-    if call.operation.interleaved:
-        return product[..., ::2], product[..., 1::2]
-    return product.tensor_split(len(names), -1)
+        wholes = [_multiplied(a, w, call.factors.ends) for w in weights]
+    wholes = [(each.long() if product.accumulator is I32 else each).to(DTYPES[product.accumulator]) for each in wholes]
+    if product.interleaved:
+        return wholes[0][..., ::2], wholes[0][..., 1::2]
+    return [part for each in wholes for part in each.tensor_split(product.parts, -1)]
+
+
+def _values(call: Call, factor: Factor, codes: Tensor, scales: Tensor | None) -> Tensor:
+    """In f64 where f32 would round them, or their sums of integers."""
+    if scales is None:
+        return codes.to(DTYPES[F64 if call.operation.accumulator is I32 else call.operation.accumulator])
+    return decoded(factor, codes, call.depth).double() * spread_scales(factor, scales, codes, call.depth)
+
+
+def _multiplied(a: Tensor, w: Tensor, ends: Tensor | None) -> Tensor:
+    if ends is None:
+        return (a[None] if a.dim() == 1 and w.dim() > 2 else a) @ w.mT
+    product = a.new_zeros(len(a), w.shape[1])
+    for own, span in zip(w, spans(ends, len(a)), strict=True):
+        product[span] = a[span] @ own.T
+    return product
 
 
 class _Passes:

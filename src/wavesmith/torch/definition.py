@@ -12,16 +12,19 @@ from wavesmith.language.axes import Fold, find_rope
 from wavesmith.language.graph import Node, Op, const, leaf, node, walk
 from wavesmith.language.operation import SEED, Operation
 from wavesmith.language.precision import find_precision
+from wavesmith.language.product import GATE_LAYOUTS, Product, read_product
 from wavesmith.language.program import Output, Program, split_formats
 from wavesmith.language.quantize import Quantizing
 from wavesmith.language.reading import is_int64, with_formats
 from wavesmith.language.shapes import ELEMENT, Extent, Rope
 from wavesmith.language.tensors import INT64
 from wavesmith.targets import SM_90
+from wavesmith.torch.factors import factor_names
 
-VERSIONS = (1, 2, 3)
+VERSIONS = (1, 2, 3, 4)
 _IN_VERSION_1 = ("nearest", "stochastic")  # the roundings that it can name, with a flag
 _OF_VERSION_3 = ("rows", "cols", "extents", "magnified", "scales_up", "scales_by_columns", "limit")
+_OF_VERSION_4 = ("scaled", "grouped", "apart", "fast")
 _RECORDS = {Op.REDUCE: Fold, Op.ROPE: Rope}  # the attrs that JSON makes lists of
 
 
@@ -50,6 +53,22 @@ class Definition:
     scales_up: bool = False
     scales_by_columns: bool = False
     limit: float | None = None
+    scaled: str | None = None  # the kind of scales of a and of w, with a comma between
+    grouped: bool = False
+    apart: bool = False  # as in `Product`
+    fast: bool = False
+
+    @cached_property
+    def product(self) -> Product | None:
+        if not self.products:
+            return None
+        layout = GATE_LAYOUTS[self.interleaved]
+        return replace(read_product(self.products, layout, self.scaled), apart=self.apart, fast=self.fast)
+
+    @cached_property
+    def factors(self) -> tuple[str, ...]:
+        """The names of the tensors that the operator takes first."""
+        return factor_names(self)
 
     @property
     def quantizing(self) -> Quantizing | None:
@@ -69,7 +88,7 @@ class Definition:
 
     @cached_property
     def operands(self) -> tuple[str, ...]:
-        """The names of the tensors that the operator takes after a and w, in order."""
+        """The names of the tensors that the operator takes after its factors, in order."""
         return (*self.inputs, *self.scalars, *[SEED] * self.stochastic)
 
     @cached_property
@@ -87,8 +106,11 @@ class Definition:
         places = {value: place for place, value in enumerate(walk(self.values))}
         steps = [[each.op.name, each.fmt.name, each.attr, *(places[arg] for arg in each.args)] for each in places]
         stored = asdict(replace(self, values=())) | {"values": [places[value] for value in self.values]}
-        is_latest = not self.program.is_pointwise or INT64 in self.formats.values()
-        if is_latest or any(stored[name] for name in _OF_VERSION_3):
+        if any(stored[name] for name in _OF_VERSION_4):
+            return json.dumps({"version": 4, "steps": steps, **stored}, separators=(",", ":"))
+        stored = {name: value for name, value in stored.items() if name not in _OF_VERSION_4}
+        needs_3 = not self.program.is_pointwise or INT64 in self.formats.values()
+        if needs_3 or any(stored[name] for name in _OF_VERSION_3):
             return json.dumps({"version": 3, "steps": steps, **stored}, separators=(",", ":"))
         stored = {name: value for name, value in stored.items() if name not in _OF_VERSION_3}
         if self.rounding in _IN_VERSION_1:
@@ -104,7 +126,7 @@ def load(serialised: str) -> Definition:
         key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(serialised).items()
     }
     if (version := stored.pop("version", None)) not in VERSIONS:
-        raise Error(f"this operator was saved in format {version}, and wavesmith reads 1 to 3; export it again")
+        raise Error(f"this operator was saved in format {version}, and wavesmith reads 1 to 4; export it again")
     if stored.pop("stochastic", False):
         stored["rounding"] = "stochastic"
     nodes: list[Node] = []
@@ -122,7 +144,8 @@ def load(serialised: str) -> Definition:
 
 def define(operation: Operation, out: object, formats: Mapping[str, object] | None, dtype: object) -> Definition:
     """The arguments are those that the operation was read from."""
-    program, quantizer = operation.program, operation.quantizer
+    program, quantizer, product = operation.program, operation.quantizer, operation.product
+    scalings = [each.scaling.name for each in product.factors if each.scaling] if product else []
     names = [_name(each) for each in split_formats(out)]
     names *= len(program.outputs) // len(names)
     if quantizer:
@@ -151,6 +174,9 @@ def define(operation: Operation, out: object, formats: Mapping[str, object] | No
         scales_up=bool(quantizer and quantizer.up),
         scales_by_columns=bool(quantizer and quantizer.asked.by_columns),
         limit=quantizer.asked.limit if quantizer else None,
+        scaled=",".join(scalings) or None,
+        grouped=operation.grouped,
+        fast=bool(product and product.fast),
     )
 
 

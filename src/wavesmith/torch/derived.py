@@ -20,6 +20,7 @@ from wavesmith.torch.rewriting import (
     fresh_name,
     given_folds,
     substituted,
+    with_product_of,
     with_row_results,
 )
 
@@ -179,10 +180,10 @@ def _definition(
         tuple(fmt.name for fmt in formats),
         tuple(name for name in inputs if name not in forward.products),
         tuple(_names(values, Op.SCALAR)),
-        forward.products if any(name in forward.products for name in inputs) else (),
         precision=forward.precision,
-        interleaved=forward.interleaved,
     )
+    if any(name in forward.products for name in inputs):
+        made = with_product_of(forward, made)
     if forward.program.is_pointwise:
         return made
     known = [fresh_name("reduction", n, forward) for n in range(len(statistics))]

@@ -23,9 +23,11 @@ def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> 
     definition, operation, device = call.definition, call.operation, call.device
     if 0 in call.shape:
         return lambda tensors: _of_nothing(Call(definition, tensors))
-    if not multiplies(operation.dtypes, call.target):  # bf16 holds every 8-bit float
+    first = len(definition.factors)
+    if not (definition.scaled or multiplies(operation.dtypes, call.target)):  # bf16 holds every 8-bit float
         widened = replace(definition, dtype=None).serialised
-        return lambda tensors: run(widened, [tensors[0].bfloat16(), tensors[1].bfloat16(), *tensors[2:]])
+        count = len(call.factors.matrices)
+        return lambda tensors: run(widened, [*(each.bfloat16() for each in tensors[:count]), *tensors[count:]])
     # A kernel takes f32 numbers by value. Other numbers from the CPU are put on the device.
     uploads = {
         place
@@ -39,13 +41,12 @@ def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> 
         )
     if not operation.products:
         return None
-    named = replace(definition, out=tuple(each.fmt.name for each in operation.program.outputs))
+    named, bare = call.named, bare_products(definition, operation.accumulator).serialised
     if pair_width(operation, call.pairs) is None:
-        bare = bare_products(definition.products, operation.accumulator, definition.interleaved)
         rest = after_products(named).serialised
-        return lambda tensors: run(rest, [*run(bare, tensors[:2]), *tensors[2:]])
+        return lambda tensors: run(rest, [*run(bare, tensors[:first]), *tensors[first:]])
     if levels := by_levels(named):
-        inner, outer, count = levels[0].serialised, levels[1].serialised, 2 + len(definition.inputs)
+        inner, outer, count = levels[0].serialised, levels[1].serialised, first + len(definition.inputs)
         return lambda tensors: run(
             outer, [*tensors[:count], *(each[..., None] for each in run(inner, tensors)), *tensors[count:]]
         )
@@ -57,8 +58,8 @@ def _of_nothing(call: Call) -> list[Tensor]:
     results = call.allocate()
     if not any(each.numel() for each in results[: len(results) - call.definition.amax]):
         return [each.zero_() if each.numel() else each for each in results]
-    factors = 2 * bool(call.definition.products)
-    tensors = [(each[..., :0] if number < factors else each).cpu() for number, each in enumerate(call.tensors)]
+    depths = len(call.definition.factors) - call.definition.grouped  # the tensors that have an axis of K
+    tensors = [(each[..., :0] if number < depths else each).cpu() for number, each in enumerate(call.tensors)]
     found = run_on_cpu(Call(call.definition, tensors))
     return [result.copy_(each) if each.numel() else result for result, each in zip(results, found, strict=True)]
 

@@ -219,7 +219,7 @@ def _matrix_gradients(call: Call, partials: Mapping[str, Tensor], of_a: bool, of
 
 def _product_tangents(call: Call, of_a: Tensor | None, of_w: Tensor | None, run: Any) -> dict[str, Tensor]:
     definition, (a, w) = call.definition, call.tensors[:2]
-    bare = bare_products(definition.products, call.operation.accumulator, definition.interleaved)
+    bare = bare_products(definition, call.operation.accumulator).serialised
     pairs = [pair for pair in ((of_a, w), (a, of_w)) if pair[0] is not None and pair[1] is not None]
     terms = [run(torch.ops.wavesmith.linear.default, bare, list(pair)) for pair in pairs]
     return {name: reduce(torch.add, parts) for name, *parts in zip(definition.products, *terms, strict=True) if parts}

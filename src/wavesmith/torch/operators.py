@@ -13,15 +13,18 @@ from torch import Tensor
 from wavesmith.arrays import as_scalar, check_names, checked_seed, warn_of_idle_seed
 from wavesmith.errors import Error, excerpt
 from wavesmith.formats import find_format
-from wavesmith.language.operation import SEED
+from wavesmith.language.operation import SEED, Operation
+from wavesmith.language.product import check_starts_anywhere
 from wavesmith.language.program import Expression
 from wavesmith.language.reading import Names, read_operation
 from wavesmith.language.shapes import Shape, arrange
+from wavesmith.language.split import split
 from wavesmith.language.tensors import Variables, check_variables
 from wavesmith.targets import SM_90
 from wavesmith.torch import library
-from wavesmith.torch.call import DTYPES, FORMAT_OF, are_known, declared_format, product_of, target_of
+from wavesmith.torch.call import DTYPES, FORMAT_OF, are_known, declared_format, target_of
 from wavesmith.torch.definition import define, load
+from wavesmith.torch.multiplicands import Matrix, Weights, product_of, read_factors
 
 Words: TypeAlias = tuple[str, ...]
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
@@ -35,6 +38,9 @@ class Operator:
 
     tables: Words = ()
     variables: Variables = ()
+    scaled: Words = ()  # the kinds of a's scales and of w's
+    transposed: tuple[bool, bool] = (False, False)
+    grouped: bool = False
 
     def __init__(self, expression: Expression, **said: Any) -> None:
         operation = read_operation(expression, SM_90, **said)
@@ -43,6 +49,11 @@ class Operator:
         self.products, self.stochastic = definition.products, definition.stochastic
         self.rows, self.cols, self.tables = operation.rows, operation.cols, operation.tables
         self.variables = operation.variables
+        if product := operation.product:
+            self.scaled = tuple(each.scaling.name for each in product.factors if each.scaling)
+            self.transposed, self.grouped = (product.a.transposed, product.w.transposed), operation.grouped
+        if operation.grouped:
+            _check_grouped(operation)
         default = find_format(said["compute"], SM_90).name
         # Results that `out` leaves open are in the compute format, or follow the first tensor's.
         self._plain = replace(definition, out=tuple(name or default for name in definition.out)).serialised
@@ -51,8 +62,8 @@ class Operator:
     def __repr__(self) -> str:
         return f"wavesmith.torch.{'linear' if self.products else 'elementwise'}({self.text!r})"
 
-    def _operands(self, given: Mapping[str, Any], *matrices: Tensor) -> list[Tensor]:
-        """In the order of `Call`, each operand shaped to broadcast."""
+    def _operands(self, given: Mapping[str, Any], *matrices: Tensor, apart: bool = False) -> list[Tensor]:
+        """In the order of `Call`, each operand shaped to broadcast. `matrices` are the factors."""
         names = (*self.inputs, *self.scalars)
         check_names([name for name in given if name != SEED or SEED in names], names)
         for name in self.inputs:
@@ -69,7 +80,8 @@ class Operator:
             ]
             tensors = [*matrices, *operands]
         if self.rows or self.cols or self.variables or (matrices and matrices[0].dim() == 1):
-            roles = self.inputs, self.rows, self.cols, self.tables, self.products, self.variables
+            product = 1 if apart else len(self.products), bool(self.scaled), self.grouped
+            roles = self.inputs, self.rows, self.cols, self.tables, product, self.variables
             shapes = [each.shape for each in tensors]
             is_symbolic = torch.compiler.is_compiling() or not are_known(shapes)
             arranged = _arrange(*roles, *shapes) if is_symbolic else _arrange_cached(*roles, *shapes)
@@ -96,18 +108,33 @@ class ElementwiseOperator(Operator):
 
 
 class LinearOperator(Operator):
-    def __call__(self, a: Tensor, w: Tensor, /, **operands: Any) -> Results:
-        return self.apply(a, w, operands, follow=False)
+    def __call__(self, a: Matrix, w: Weights, ends: Tensor | None = None, /, **operands: Any) -> Results:
+        return self.apply(a, w, operands, False, ends)
 
-    def apply(self, a: Tensor, w: Tensor, operands: Mapping[str, Any], follow: bool) -> Results:
-        if not (isinstance(a, Tensor) and isinstance(w, Tensor)):
-            raise Error(f"a and w must be tensors, not {type(a).__name__} and {type(w).__name__}")
-        kind = a.device.type
-        if kind != "meta" and torch.is_autocast_enabled(kind) and a.dtype in _AUTOCAST_TYPES:
+    def apply(
+        self, a: Matrix, w: Weights, operands: Mapping[str, Any], follow: bool, ends: Tensor | None = None
+    ) -> Results:
+        if self.grouped and ends is None and "ends" in operands and "ends" not in (*self.inputs, *self.scalars):
+            ends, operands = operands["ends"], {name: each for name, each in operands.items() if name != "ends"}
+        is_plain = not (self.scaled or self.grouped or any(self.transposed)) and ends is None
+        if is_plain and isinstance(a, Tensor) and isinstance(w, Tensor):
+            factors, apart = [a, w], False
+        else:
+            factors, apart = read_factors(self.products, self.scaled, self.transposed, self.grouped, a, w, ends)
+        kind = factors[0].device.type
+        if kind != "meta" and torch.is_autocast_enabled(kind) and factors[0].dtype in _AUTOCAST_TYPES:
             dtype, follow = torch.get_autocast_dtype(kind), True
-            a, w = a.to(dtype), w.to(dtype) if w.dtype in _AUTOCAST_TYPES else w
-        results = library.linear(self._following if follow else self._plain, self._operands(operands, a, w))
+            factors = [each.to(dtype) if each.dtype in _AUTOCAST_TYPES else each for each in factors]
+        definition = self._following if follow else self._plain
+        tensors = self._operands(operands, *factors, apart=apart)
+        results = library.linear(_with_two_weights(definition) if apart else definition, tensors)
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def _check_grouped(operation: Operation) -> None:
+    for each in (*operation.factors[-2:-1], *operation.results):  # a's scales, or else a
+        check_starts_anywhere(each.name, each.extent)
+    split(operation)  # it refuses a total over all rows
 
 
 def _device(tensors: list[Tensor]) -> torch.device:
@@ -139,13 +166,38 @@ def _declared_type(serialised: str, name: str, device: torch.device) -> torch.dt
     return DTYPES[declared_format(definition.formats.get(name, definition.arithmetic), target_of(device))]
 
 
+@_untraced
+def _with_two_weights(definition: str) -> str:
+    return _apart(definition)
+
+
+@lru_cache(maxsize=1024)
+def _apart(serialised: str) -> str:
+    definition = load(serialised)
+    if definition.interleaved:
+        raise Error("gate_layout='interleaved' describes one w that holds both halves; leave it out for two weights")
+    return replace(definition, apart=True).serialised
+
+
 def _arrange(
-    inputs: Words, rows: Words, cols: Words, tables: Words, products: Words, variables: Variables, *shapes: Shape
+    inputs: Words,
+    rows: Words,
+    cols: Words,
+    tables: Words,
+    product: tuple[int, bool, bool],
+    variables: Variables,
+    *shapes: Shape,
 ) -> list[Shape]:
+    """`product` is how many parts one w gives, and whether it is scaled and grouped."""
     named = dict(zip(inputs, map(tuple, shapes[len(shapes) - len(inputs) :]), strict=True))
-    shape, arranged = arrange(named, rows, cols, product_of(shapes, products), by_largest=True, tables=tables)
+    whole = product_of(tuple(shapes[0]), tuple(shapes[1]), *product) if product[0] else None
+    of_experts = {name: own for name, own in named.items() if product[2] and name in cols}
+    others = {name: own for name, own in named.items() if name not in of_experts}
+    shape, arranged = arrange(others, rows, cols, whole, by_largest=True, tables=tables)
+    if of_experts:
+        arranged = {**arranged, **arrange(of_experts, (), cols, (shapes[1][0], *shape))[1]}
     check_variables(variables, rows, cols, arranged, shape)
-    return list(arranged.values())
+    return [arranged[name] for name in inputs]
 
 
 _arrange_cached = lru_cache(maxsize=4096)(_arrange)  # it would otherwise be a fifth of a call's time
@@ -227,9 +279,18 @@ def linear(
     amax: bool = False,
     gate_layout: str = "halves",
     dtype: object = None,
+    scaled: object = None,
+    transposed: object = None,
+    grouped: bool = False,
+    accumulate: str = "standard",
 ) -> LinearOperator:
     """An operator for `expression` of x = a @ w.T, called as `op(a, w, name=...)`. It returns what `elementwise` does.
 
-    An expression of `gate` and `up` instead of `x` is gated: half of w's rows give each.
+    An expression of `gate` and `up` instead of `x` is gated: half of w's rows give each, or w is a pair of weights.
+
+    scaled: "group", "block", "mx", "nvfp4", or one for each, as in "group,block". a and w are then (codes, scales).
+    transposed: "a", "w" or "a,w". That operand's slow axis is K.
+    grouped: w is [E, N, K] and `cols` are [E, N]. In `op(a, w, ends)`, expert e has the rows before ends[e].
+    accumulate: "fast" lets 8-bit floats be summed in as few bits as the matrix unit keeps.
     """
     return LinearOperator(**locals(), multiplies=True)

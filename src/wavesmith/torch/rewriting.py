@@ -56,15 +56,30 @@ def compares_extremes(values: Sequence[Node]) -> bool:
     )
 
 
-@lru_cache
-def bare_products(products: tuple[str, ...], fmt: Format, interleaved: bool) -> str:
-    values, out = tuple(leaf(Op.INPUT, name, fmt) for name in products), (fmt.name,) * len(products)
-    return Definition(", ".join(products), values, out, (), (), products, interleaved=interleaved).serialised
+def with_product_of(linear: Definition, definition: Definition) -> Definition:
+    """`definition`, made to take the same factors as `linear`."""
+    return replace(
+        definition,
+        products=linear.products,
+        interleaved=linear.interleaved,
+        dtype=linear.dtype if linear.scaled else None,  # which says that bytes are fp4
+        scaled=linear.scaled,
+        grouped=linear.grouped,
+        apart=linear.apart,
+        fast=linear.fast,
+    )
+
+
+@lru_cache(maxsize=256)
+def bare_products(linear: Definition, fmt: Format) -> Definition:
+    values, out = tuple(leaf(Op.INPUT, name, fmt) for name in linear.products), (fmt.name,) * len(linear.products)
+    return with_product_of(linear, Definition(", ".join(linear.products), values, out, ()))
 
 
 def after_products(linear: Definition) -> Definition:
     """Its expression alone, which takes the products as its first inputs."""
-    return replace(linear, inputs=(*linear.products, *linear.inputs), products=(), interleaved=False, dtype=None)
+    alone = with_product_of(Definition("", (), (), ()), linear)
+    return replace(alone, inputs=(*linear.products, *linear.inputs))
 
 
 def by_levels(linear: Definition) -> tuple[Definition, Definition] | None:

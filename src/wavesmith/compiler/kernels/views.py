@@ -11,9 +11,8 @@ from typing import NamedTuple
 from wavesmith.compiler.kernels import isa
 from wavesmith.compiler.kernels.builder import Builder, Regs
 from wavesmith.compiler.kernels.isa import log2
-from wavesmith.errors import Error
 from wavesmith.language.operation import Operation, Tensor
-from wavesmith.language.product import Product
+from wavesmith.language.product import Product, check_starts_anywhere
 from wavesmith.language.shapes import ALL
 
 MOST_RANGES = 256  # of K
@@ -163,9 +162,7 @@ class View:
             return [_Move(start, "stride", in_parts=True), _Move(expert, "stride")]
         if tensor.extent.rows == ALL or tensor in operation.factors[1::2]:
             return [_Move(expert, "batch_stride")]
-        if tensor.extent.rows > 1:
-            cause = f"an expert may start at any row, so {tensor.name} cannot be in blocks of {tensor.extent.rows} rows"
-            raise Error(f"{cause}; use 'group' there, as in scaled='group,block' or quantize='group'")
+        check_starts_anywhere(tensor.name, tensor.extent)
         is_transposed = product is not None and product.a.transposed and tensor is operation.factors[0]
         is_vector = tensor.extent.columns == ALL and not tensor.partial
         return [_Move(start, None if is_transposed or is_vector or tensor.by_columns else "stride")]

@@ -78,8 +78,8 @@ def memory_of(tensor):
 
 
 @contextmanager
-def standing_in(target, **options):
-    before, stand_in = driver._active, StandIn(target, **options)
+def standing_in(target, kind=StandIn, **options):
+    before, stand_in = driver._active, kind(target, **options)
     driver.set_active(stand_in)
     try:
         yield stand_in
@@ -90,14 +90,13 @@ def standing_in(target, **options):
 @contextmanager
 def operators_on(target, **options):
     """CPU tensors take the path of a GPU that is `target`. Nothing is timed, and kernels get tensors for pointers."""
-    from wavesmith.torch import call, cpu, gpu, launches, linear_launch
+    from wavesmith.torch import arguments, call, cpu, gpu
 
     with (
         standing_in(target, **options) as stand_in,
         patch.object(call, "target_of", lambda device: target),
         patch.object(cpu, "run", lambda call: gpu.run(call.definition.serialised, call.tensors)),
-        patch.object(launches, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
-        patch.object(linear_launch, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
+        patch.object(arguments, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
         patch.object(gpu, "_PLANS", {}),
         patch("torch.cuda.is_current_stream_capturing", lambda: True),
         patch("torch.cuda.get_device_name", lambda device: target.name),

@@ -1,8 +1,7 @@
 """Compile a kernel for one piece's shapes, strides and types. Starting it again then costs little Python."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton import CompilationError, cdiv
-from triton.runtime import OutOfResources, driver
+from triton.runtime import OutOfResources
 
 from wavesmith.errors import Error
 from wavesmith.formats import F32
@@ -20,6 +19,8 @@ from wavesmith.language.plan import Source
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Rope, Shape
 from wavesmith.language.tensors import Parts
 from wavesmith.torch import exchange, kernels, tiles
+from wavesmith.torch.arguments import ALIGNMENT, Number, Pointer, Size
+from wavesmith.torch.compiled import Kernel, Start, kernel_for, properties_of_device
 from wavesmith.torch.factors import factor_names
 from wavesmith.torch.layout import broadcast_strides, collapse
 from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions, write_passes
@@ -27,7 +28,7 @@ from wavesmith.torch.primitives import Code, Work
 from wavesmith.torch.tiles import Tile, Traffic
 
 View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
-_ALIGNMENT = 16  # bytes
+_MANY = 1 << 20  # rows or elements. A tile that is chosen for so many serves every batch size
 _FEW_SPILLS = 8  # registers
 _REGISTERS, _THREADS = 65536, 2048  # that a multiprocessor holds
 
@@ -58,13 +59,14 @@ def traffic(operation: Operation) -> Traffic:
     return Traffic(sum(read), sum(written), max([2, *read, *written]), column_sums, len(operation.streamed.passes))
 
 
-def properties_of_device() -> dict[str, int]:
-    return dict(driver.active.utils.get_device_properties(driver.active.get_current_device()))
+class Launch:
+    """What all kernels share. It keeps no tensor: calling it takes those of any call with the same layout.
 
+    A subclass makes a kernel's arguments of `_work`, `pointers` and `_scratch`, compiles for them, and binds
+    the kernel to them in `starts`.
+    """
 
-class Launch(ABC):
-    """What both kinds of kernel share. It keeps no tensor: calling it takes those of any call with the same layout."""
-
+    starts: list[Start]
     tile: Tile
     parts: Parts  # of its partial results
 
@@ -73,7 +75,17 @@ class Launch(ABC):
         self._operation, self._pairs = operation, job.pairs
         self._first, self._random = len(factor_names(operation)), operation.program.stochastic
         operands = job.tensors[self._first : len(job.tensors) - self._random]
-        self._by_value = [operand.device != job.device for operand in operands]
+        self._count = len(job.tensors)
+        self.pointers = [  # by place: the tensors, and then the results
+            Pointer.to(place, each, each.dtype if place < self._first else _crossing(each))
+            for place, each in enumerate((*job.tensors, *job.results))
+        ]
+        self._operands = tuple(
+            self.pointers[place] if each.device == job.device else Number(place, each.dtype)
+            for place, each in enumerate(operands, self._first)
+        )
+        self._device = job.device
+        self._scratches: list[tuple[Callable[..., Tensor], int, torch.dtype]] = []
         strides = [broadcast_strides(operand.shape, operand.stride(), shape) for operand in operands]
         if operation.products:  # the rows of a are addressed like an operand's
             strides.append([*broadcast_strides(job.tensors[0].shape[:-1], job.tensors[0].stride()[:-1], shape[:-1]), 0])
@@ -84,7 +96,11 @@ class Launch(ABC):
         is_ragged = operation.scales_whole_rows or (quantizer and shape[-1] % operation.group)
         is_flat = operation.program.is_pointwise and not (operation.products or is_ragged or knows_rows)
         self.layout = collapse(shape, strides, keep_columns=bool(shape) and not is_flat)
-        self._layout = (*self.layout[:3], self.layout.strides[: len(operands)], job.height if knows_rows else None)
+        self._is_one_run = is_flat and self.layout.rows == 1  # its length then grows with the batch
+        self._batch_rows = job.height if knows_rows else None
+        # Only a load that runs down a column gains by knowing that the rows come in sixteens.
+        is_transposed = any(each.dim() > 1 and each.shape[-1] > 1 and each.stride(-1) > 1 for each in job.tensors)
+        self._size: Callable[[int], int] = int if is_transposed else Size
         steps = zip(operation.inputs, self.layout.strides, strict=False)
         self._repeated = tuple(name for name, (_, step) in steps if step is None)
         self._batches = self.layout.rows // job.height if self._by_batch else None
@@ -92,18 +108,31 @@ class Launch(ABC):
         largest = max(math.prod(shape) // 8, *map(_extent, (*job.tensors, *job.results)))
         self._index = tl.int64 if largest >= 2**30 else tl.int32
 
-    @abstractmethod
-    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None: ...
+    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        given = [*tensors, *results]
+        for make, count, dtype in self._scratches:
+            given.append(make(count, dtype=dtype, device=self._device))
+        for start in self.starts:
+            start(given)
 
-    def _work(self, tensors: Sequence[Any], results: Sequence[Any], pointer: Any, mail: Tensor | None = None) -> Work:
-        operands = zip(tensors[self._first :], self._by_value, strict=False)
+    def _scratch(self, make: Callable[..., Tensor], count: int, dtype: torch.dtype) -> Pointer:
+        """Memory that each call makes for itself, with torch.empty or torch.zeros."""
+        self._scratches.append((make, count, dtype))
+        return Pointer(len(self.pointers) + len(self._scratches) - 1, dtype, 0, count * dtype.itemsize)
+
+    def _work(self, mail: Pointer | None = None) -> Work:
+        (rows, columns, sizes, strides), size = self.layout, self._size
         return Work(
-            tuple(operand.item() if by_value else pointer(operand) for operand, by_value in operands),
-            tuple(map(pointer, results)),
-            pointer(tensors[-1]) if self._random else None,
-            None if mail is None else pointer(mail),
-            *self._layout,
-            self._batches,
+            self._operands,
+            tuple(self.pointers[self._count :]),
+            self.pointers[self._count - 1] if self._random else None,
+            mail,
+            1 if rows == 1 and not self._first else size(rows),
+            columns,
+            tuple(map(size, sizes)),
+            strides[: len(self._operands)],
+            self._batch_rows and size(self._batch_rows),
+            self._batches if self._batches in (None, 1) else Size(self._batches),
         )
 
     def _code(self, rows: int, columns: int, holding: Holding) -> Code:
@@ -114,7 +143,7 @@ class Launch(ABC):
             rows=rows,
             columns=columns,
             alone=self.layout.columns <= columns and bool(self.tile.run),
-            ragged=bool(self.layout.columns % (self.tile.columns if self.tile.halves else columns)),
+            ragged=self._is_one_run or bool(self.layout.columns % (self.tile.columns if self.tile.halves else columns)),
             run=self.tile.run,
             stages=self.tile.stages,
             fenced=self.tile.fenced,
@@ -124,7 +153,7 @@ class Launch(ABC):
             turned=turned if self._pairs else 0,
         )
 
-    def _compile(self, kernel: Any, arguments: Sequence[Any]) -> Any:
+    def _compile(self, function: Any, arguments: tuple[Any, ...], **further: Any) -> Kernel:
         """It raises OutOfResources if the chip has too little shared memory."""
         tile = self.tile
         options = {"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": True}
@@ -132,22 +161,16 @@ class Launch(ABC):
             name: each for name, each in (("launch_pdl", bool(tile.teams)), ("maxnreg", tile.registers)) if each
         }
         try:
-            compiled = kernel.warmup(*arguments, grid=(1,), **options)
+            return kernel_for(function, arguments, **options | further)
         except (CompilationError, RuntimeError) as problem:
             reason = f"Triton {triton.__version__} cannot compile this operator for {self._operation.target}"
             raise Error(f"{reason}; try other formats, a later PyTorch, or the CPU") from problem
-        try:
-            compiled[1, 1, 1]  # loads it
-        except OutOfResources as refusal:
-            # Triton's frames are in a cycle with the error, and would keep the job's tensors until a collection.
-            raise refusal.with_traceback(None) from None
-        return compiled
 
 
 class ElementwiseLaunch(Launch):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._device, self.tile = job.device, self._tile(job)
+        self.tile = self._tile(job)
         try:
             self._prepare(job)
             if self.tile.registers and any(each.n_spills > _FEW_SPILLS for each in self.compiled):
@@ -159,7 +182,8 @@ class ElementwiseLaunch(Launch):
 
     def _tile(self, job: Job) -> Tile:
         operation, (rows, columns), target = job.operation, self.layout[:2], job.operation.target
-        rows = job.height if self._by_batch else rows
+        rows = 1 if (job.height if self._by_batch else rows) == 1 else _MANY
+        columns = _MANY if self._is_one_run else columns
         if operation.quantizer and operation.quantizer.extent.rows > 1:
             return tiles.block_tile(operation.quantizer.extent, target)
         if row_reductions(operation.streamed):
@@ -173,9 +197,11 @@ class ElementwiseLaunch(Launch):
     def _prepare(self, job: Job) -> None:
         operation, tile, (rows, columns) = job.operation, self.tile, self.layout[:2]
         across, batches = cdiv(columns, tile.columns), self._batches or 1
-        is_whole = across == 1 and not any(each.partial and each.extent == ROW for each in operation.outputs)
-        holdings = self._share(Holding(self._repeated, is_whole, tile.rows == 1, tile.late), across)
-        work = self._work(job.tensors, job.results, typed, self._new_mail())
+        leaves_parts = any(each.partial and each.extent == ROW for each in operation.outputs)
+        is_whole = across == 1 and not (leaves_parts or self._is_one_run)
+        self._scratches.clear()
+        holdings, mail = self._share(Holding(self._repeated, is_whole, tile.rows == 1, tile.late), across)
+        work = self._work(mail)
         codes = [self._code(tile.rows, tile.columns, holding) for holding in holdings]
         self.compiled = [self._compile(kernels.elementwise, (work, code)) for code in codes]
         down = bands = cdiv(rows // batches, tile.rows)
@@ -185,41 +211,32 @@ class ElementwiseLaunch(Launch):
         elif self._sums_columns:
             resident = min(_resident(each, tile) for each, does in zip(self.compiled, loops, strict=True) if does)
             bands = min(down, max(resident // (batches * across), 1))
-        grids = [(batches * (bands if does else down) * across, 1, 1) for does in loops]
-        self._starts = [(each[grid], code) for each, grid, code in zip(self.compiled, grids, codes, strict=True)]
+        self.starts = [
+            kernel.bound((work, code), batches * (bands if does else down) * across)
+            for kernel, code, does in zip(self.compiled, codes, loops, strict=True)
+        ]
         self.parts = Parts(across, bands)
 
-    def _share(self, holding: Holding, across: int) -> list[Holding]:
-        """One for each launch, where `across` programs share a row. It also says how to make their mail."""
+    def _share(self, holding: Holding, across: int) -> tuple[list[Holding], Pointer | None]:
+        """One for each launch, where `across` programs share a row, and their mail."""
         plan = self._operation.streamed
         shared = whole_row_reductions(plan) if across > 1 else []
         slots = self.layout.rows * sum(len(each.gives) for each in shared)
-        self._mail: tuple[Any, int] | None = None
         if not shared:
-            return [holding]
+            return [holding], None
         can_wait = not self._operation.target.is_amd and self.tile.rows == 1 and all(e.fmt is F32 for e in shared)
         if can_wait and across <= min(exchange.LANES, properties_of_device()["multiprocessor_count"]):
-            self._mail = torch.zeros, slots * exchange.LANES * 4
-            return [replace(holding, waits=True)]
-        self._mail = torch.empty, slots * across * exchange.SLOT_BYTES
+            return [replace(holding, waits=True)], self._scratch(torch.zeros, slots * exchange.LANES * 4, torch.uint8)
+        mail = self._scratch(torch.empty, slots * across * exchange.SLOT_BYTES, torch.uint8)
         count = len(plan.passes) + bool(plan.passes[-1].finish)
-        return [replace(holding, late=False, launch=number) for number in range(count)]
-
-    def _new_mail(self) -> Tensor | None:
-        return self._mail[0](self._mail[1], dtype=torch.uint8, device=self._device) if self._mail else None
-
-    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        mail = self._new_mail()
-        work = self._work(tensors, results, Tensor.data_ptr, mail)
-        for start, code in self._starts:
-            start(work, code)
+        return [replace(holding, late=False, launch=number) for number in range(count)], mail
 
 
 def _finishes_columns(operation: Operation) -> bool:
     return any(each.extent == COLUMN and not each.partial for each in operation.outputs)
 
 
-def _resident(compiled: Any, tile: Tile) -> int:
+def _resident(compiled: Kernel, tile: Tile) -> int:
     """How many programs the chip runs at once. Any more would start only when those had done all their tiles."""
     threads, properties = tile.warps * compiled.metadata.target.warp_size, properties_of_device()
     by_registers = _REGISTERS // (threads * 8 * max(cdiv(compiled.n_regs, 8), 1))
@@ -228,9 +245,9 @@ def _resident(compiled: Any, tile: Tile) -> int:
     return max(each, 1) * properties["multiprocessor_count"]
 
 
-def typed(tensor: Tensor) -> Tensor:
+def _crossing(tensor: Tensor) -> torch.dtype:
     """Bytes cross as uint8: Triton lacks some 8-bit types on some chips."""
-    return tensor.view(torch.uint8) if tensor.element_size() == 1 and tensor.dtype is not torch.int8 else tensor
+    return torch.uint8 if tensor.element_size() == 1 and tensor.dtype is not torch.int8 else tensor.dtype
 
 
 def _extent(tensor: Tensor) -> int:
@@ -241,4 +258,4 @@ def fits_descriptor(tensor: Tensor, view: View) -> bool:
     """Whether the copy engine can address it."""
     shape, (*outer, inner), block = view
     spans = [tensor.data_ptr(), *(count * tensor.element_size() for count in (*outer, block[-1]))]
-    return inner == 1 and all(0 < size < 2**31 for size in shape) and all(n and n % _ALIGNMENT == 0 for n in spans)
+    return inner == 1 and all(0 < size < 2**31 for size in shape) and all(n and n % ALIGNMENT == 0 for n in spans)

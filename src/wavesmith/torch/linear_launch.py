@@ -1,18 +1,15 @@
 """The launch of the linear that any chip can run."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import triton.language as tl
-from torch import Tensor
 from triton import cdiv
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from wavesmith.compiler.emit.triton import triton_type
 from wavesmith.language.tensors import Parts
 from wavesmith.targets import Feature
 from wavesmith.torch import kernels
-from wavesmith.torch.launches import Job, Launch, View, fits_descriptor, properties_of_device, typed
+from wavesmith.torch.arguments import Descriptor
+from wavesmith.torch.compiled import properties_of_device
+from wavesmith.torch.launches import Job, Launch, View, fits_descriptor
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
@@ -31,7 +28,7 @@ class LinearLaunch(Launch):
         if self._batches == 1 or job.height % tile.rows == 0:  # no tile straddles two
             self._batches = None
 
-        self._views: list[View | None] = [None] * 4
+        views: list[View | None] = [None] * 4
         a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [height, step]
         w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
         if gated:
@@ -44,34 +41,24 @@ class LinearLaunch(Launch):
         )
         returned = returned_results(operation)
         if descriptors:
-            self._views[:2] = a_view, w_view
+            views[:2] = a_view, w_view
             for number, result in enumerate(job.results[: 0 if self._batches else returned]):
                 length = result.shape[-1]
                 view = [rows, length], [length, 1], [height, width // operation.outputs[number].extent.columns]
-                self._views[2 + number] = view if fits_descriptor(result, view) else None
+                views[2 + number] = view if fits_descriptor(result, view) else None
 
         accumulator = getattr(tl, triton_type(operation.accumulator, operation.target))
-        self._constants = (
+        places = 0, 1, len(job.tensors), len(job.tensors) + 1
+        described = [view and Descriptor(self.pointers[n], *view) for n, view in zip(places, views, strict=True)]
+        arguments = (
+            self._work(),
+            *(described if descriptors else (*self.pointers[:2], None, None)),
             None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
             self._code(height, width, Holding(self._repeated)),
             kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages, tile.shuffled),
         )
         down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
         count = down * cdiv(columns, tile.columns // (1 + gated))
-        factors = self._matrices(job.tensors, [typed(result) for result in job.results])
-        self.compiled = self._compile(
-            kernels.linear, (self._work(job.tensors, job.results, typed), *factors, *self._constants)
-        )
-        self._start = self.compiled[
-            min(count, properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor), 1, 1
-        ]
-
-    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self._start(self._work(tensors, results, Tensor.data_ptr), *self._matrices(tensors, results), *self._constants)
-
-    def _matrices(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Any]:
-        """The kernel's a, w, first and second."""
-        if self._views[0] is None:
-            return (*tensors[:2], None, None)
-        bases = (*tensors[:2], *results, None)
-        return [view and TensorDescriptor(base, *view) for base, view in zip(bases, self._views, strict=False)]
+        self.compiled = self._compile(kernels.linear, arguments)
+        resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
+        self.starts = [self.compiled.bound(arguments, min(count, resident))]

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import triton.experimental.gluon.language as gl
 from torch import Tensor
 from triton import cdiv, next_power_of_2
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from wavesmith.language.tensors import Parts
+from wavesmith.torch.arguments import Descriptor
+from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import Factors, factors_of
 from wavesmith.torch.hopper import kernel
 from wavesmith.torch.hopper.shared import Pipeline
-from wavesmith.torch.launches import Job, Launch, Unaligned, View, fits_descriptor, properties_of_device, typed
+from wavesmith.torch.launches import Job, Launch, Unaligned, View, fits_descriptor
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
@@ -98,28 +99,18 @@ class HopperLaunch(Launch):
         )
         down = cdiv(rows, tile.rows)
         self.parts = Parts(cdiv(columns, piece), cdiv(job.height, tile.rows) * tile.rows // _PIECE_ROWS)
-        self._constants = (), self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=_SINKS)), pipeline
-        work = self._work(job.tensors, job.results, typed)
-        descriptors = self._descriptors(job.tensors, [typed(each) for each in job.results], self._first, typed)
-        self.compiled = self._compile(kernel.linear, (work, *descriptors, *self._constants))
+        code = self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=_SINKS))
+        arguments = self._work(), *[each and self._descriptor(each) for each in self._matrices], (), code, pipeline
+        self.compiled = self._compile(kernel.linear, arguments)
         programs = min(
             down * cdiv(columns, width), properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
         )
-        self._start = self.compiled[programs, 1, 1]
+        self.starts = [self.compiled.bound(arguments, programs)]
 
-    def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self._start(
-            self._work(tensors, results, Tensor.data_ptr), *self._descriptors(tensors, results), *self._constants
+    def _descriptor(self, matrix: _Matrix) -> Descriptor:
+        return Descriptor(
+            self.pointers[matrix.place], *matrix.view, matrix.layout, matrix.offset * matrix.element_bytes
         )
-
-    def _descriptors(
-        self, tensors: Sequence[Tensor], results: Sequence[Tensor], first: int = 0, cast: Any = None
-    ) -> list[Any]:
-        bases = [*tensors[:first], *(map(cast, tensors[first:]) if cast else tensors), *results]
-        return [
-            each and TensorDescriptor(_from(bases[each.place], each.offset), *each.view, each.layout)
-            for each in self._matrices
-        ]
 
     def _a(self, factors: Factors) -> tuple[_Matrix, bool]:
         a, rows, (steps, _) = factors.a, self.layout.rows, self.layout.strides[-1]

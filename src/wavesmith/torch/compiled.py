@@ -1,0 +1,69 @@
+"""Kernels as Triton compiled them, each kept for all the arguments that it serves, and the way to start one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+from torch import Tensor
+from triton.runtime import OutOfResources, driver
+
+from wavesmith.torch import libcuda
+from wavesmith.torch.arguments import constant, example, filler, specialisation
+
+Start: TypeAlias = Callable[[Sequence[Tensor]], None]  # on the current stream of the kernel's device, which is current
+
+
+class Kernel:
+    """Loaded on the current device."""
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, self.metadata = compiled, compiled.metadata
+        self._function: int | None = None
+        if libcuda.can_start(compiled):
+            self._function, self.n_regs, self.n_spills = libcuda.load(
+                compiled, properties_of_device()["max_shared_mem"]
+            )
+        else:
+            compiled[1, 1, 1]  # loads it
+            self.n_regs, self.n_spills = compiled.n_regs, compiled.n_spills
+
+    def bound(self, arguments: tuple[Any, ...], *grid: int) -> Start:
+        """To the arguments that it was asked for with."""
+        grid = (*grid, 1, 1)[:3]
+        if self._function is not None:
+            return libcuda.DirectStart(self._compiled, self._function, arguments, grid)
+        run, fill = self._compiled[grid], filler(arguments)
+        assert fill
+        return lambda tensors: run(*fill(tensors))
+
+
+_KERNELS: dict[Hashable, Kernel | tuple[int, int, str]] = {}  # or what it lacks
+
+
+def kernel_for(function: Any, arguments: tuple[Any, ...], **options: Any) -> Kernel:
+    """It raises OutOfResources if the chip is too small. Triton's own search for a kernel takes much longer."""
+    pairs = zip(function.params, arguments, strict=True)
+    kinds = [constant(each) if parameter.is_constexpr else specialisation(each) for parameter, each in pairs]
+    key = (driver.active, driver.active.get_current_device(), function.fn, *kinds, *options.items())
+    found = _KERNELS.get(key)
+    if found is None:
+        try:
+            found = Kernel(function.warmup(*example(arguments), grid=(1,), **options))
+        except OutOfResources as refusal:
+            # Triton's frames are in a cycle with the error, and would keep their callers' tensors until a collection.
+            refusal.with_traceback(None)
+            found = refusal.required, refusal.limit, refusal.name
+        _KERNELS[key] = found
+    if isinstance(found, tuple):
+        raise OutOfResources(*found)
+    return found
+
+
+def properties_of_device() -> dict[str, int]:
+    return _properties(driver.active, driver.active.get_current_device())
+
+
+@cache
+def _properties(active: Any, device: int) -> dict[str, int]:
+    """Among them are clock rates, which take a millisecond to read."""
+    return dict(active.utils.get_device_properties(device))

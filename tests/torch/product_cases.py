@@ -146,7 +146,7 @@ def scaled_experts():
 
 
 def expert_sums():
-    a, w, g = whole(26, 24), whole(5, 24, 18), whole(5, 18)
+    a, w, g = whole(26, 24), whole(5, 24, 16), whole(5, 16)
     a[ENDS[-1] :] = torch.nan
     x = grouped_product(a, w.mT, ENDS)
     sums = sums_by_expert(x, ENDS)

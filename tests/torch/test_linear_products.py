@@ -4,6 +4,9 @@ import pickle
 
 import pytest
 import torch
+from triton_stand_in import operators_on
+
+from wavesmith.targets import GFX942
 
 from . import product_cases as cases
 from .product_cases import CASES, agree
@@ -22,3 +25,12 @@ def test_a_product_is_traced_whole_with_symbolic_sizes(case, device):
     torch.compiler.reset()
     compiled = torch.compile(lambda *given: op(*given, **operands), backend="aot_eager", fullgraph=True, dynamic=True)
     agree(compiled(*factors), wanted)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_gfx942_build_agrees_with_float64(case):
+    torch.manual_seed(0)
+    op, factors, operands, wanted = case()
+    with operators_on(GFX942) as gpu:
+        agree(op(*factors, **operands), wanted)
+    assert "v_mfma" in gpu.loaded[0]

@@ -20,18 +20,19 @@ _TUNED: dict[Hashable, Tile] = {}
 
 def linear_launch(job: Job) -> Launch:
     operation, (a, w), target = job.operation, job.tensors[:2], job.operation.target
-    rows = a.shape[:-1].numel()
+    rows = a.shape[:-1].numel() if w.dim() == 2 else job.height // (max(len(w), 1) if operation.grouped else 1)
+    is_scaled = bool(operation.product and operation.product.is_scaled)  # it has second accumulators
     layouts = [(t.dtype, t.dim(), t.stride()[-1:] == (1,), t.data_ptr() % 16) for t in job.tensors]
     key = (operation, job.device, triton.next_power_of_2(rows), w.shape, job.pairs, *layouts)
     narrowest = max(operation.group, pair_width(operation, job.pairs) or 0)
     lowest = min(operation.quantizer.extent.rows, job.height) if operation.quantizer else 1
-    found = linear_tiles(rows, a.element_size(), len(operation.products) > 1, narrowest, target)
+    found = linear_tiles(rows, 4 if is_scaled else a.element_size(), len(operation.products) > 1, narrowest, target)
     is_plain = len(operation.products) == 1 and not (operation.quantizer or operation.amax) and a.element_size() == 2
-    if is_plain and _runs_hopper_kernel():
+    if is_plain and not operation.grouped and _runs_hopper_kernel():
         moved = traffic(operation)
         found = [*overlapped_tiles(rows, moved.written == 1 and not (moved.column_sums or operation.rope)), *found]
     found = [tile for tile in found if tile.rows >= lowest and tile.columns >= narrowest]
-    is_small = a.numel() + w.numel() + rows * w.shape[0] < WORTH_TUNING
+    is_small = a.numel() + w.numel() + rows * w.shape[-2] < WORTH_TUNING
     sums = any(each.partial for each in operation.outputs)  # another tile would add in another order
     tunes = not (is_small or sums or key in _TUNED or torch.cuda.is_current_stream_capturing())
     found = [*(tile for tile in [_TUNED.get(key)] if tile in found), *found[:: -1 if is_small else 1]]

@@ -7,11 +7,18 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from wavesmith.language.axes import is_column_sum
+from wavesmith.language.graph import walk
 from wavesmith.language.operation import Operation
+from wavesmith.language.shapes import ALL
+from wavesmith.language.split import split
 from wavesmith.torch.call import Call
 from wavesmith.torch.cpu import run as run_on_cpu
+from wavesmith.torch.expert_kernels import sum_on_gpu
+from wavesmith.torch.factors import is_per_expert
 from wavesmith.torch.rewriting import after_products, bare_products, by_levels
 from wavesmith.torch.support import multiplies
+from wavesmith.torch.ungrouping import ungrouped
 
 Plan: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
 
@@ -42,7 +49,10 @@ def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> 
     if not operation.products:
         return None
     named, bare = call.named, bare_products(definition, operation.accumulator).serialised
-    if pair_width(operation, call.pairs) is None:
+    turns_in_tiles = pair_width(operation, call.pairs) is not None
+    if definition.grouped and not (turns_in_tiles and _only_product_meets_experts(call)):
+        return lambda tensors: ungrouped(Call(definition, tensors), run(bare, tensors[:first]), run, sum_on_gpu)
+    if not turns_in_tiles:
         rest = after_products(named).serialised
         return lambda tensors: run(rest, [*run(bare, tensors[:first]), *tensors[first:]])
     if levels := by_levels(named):
@@ -51,6 +61,18 @@ def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> 
             outer, [*tensors[:count], *(each[..., None] for each in run(inner, tensors)), *tensors[count:]]
         )
     return None
+
+
+def _only_product_meets_experts(call: Call) -> bool:
+    """No other kernel knows which expert a row has, or whether it has one."""
+    operation = call.operation
+    if any(each.extent.rows == ALL for each in operation.outputs) or any(
+        map(is_column_sum, walk(call.definition.values))
+    ):
+        return False
+    of_experts = {name for name, own in call.given.items() if is_per_expert(operation, own)}
+    later = [piece.operation for piece in split(operation, False).pieces if not piece.operation.product]
+    return not any(each.amax or of_experts & each.inputs.keys() for each in later)
 
 
 def _of_nothing(call: Call) -> list[Tensor]:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 
-def _rising(ends: Tensor, rows: int) -> Tensor:
+def rising(ends: Tensor, rows: int) -> Tensor:
+    """With none that falls or passes the last row."""
     return ends.clamp(0, rows).cummax(0).values
 
 
 def spans(ends: Tensor, rows: int) -> Iterator[slice]:
     """For ends on the CPU."""
-    return (slice(*each) for each in pairwise([0, *_rising(ends, rows).tolist()]))
+    return (slice(*each) for each in pairwise([0, *rising(ends, rows).tolist()]))
 
 
 def has_expert(ends: Tensor, rows: int) -> Tensor:
@@ -30,7 +31,7 @@ def for_each_row(vectors: Tensor, ends: Tensor, rows: int) -> Tensor:
     if vectors.shape[0] == 1:
         return vectors[0].expand(rows, -1)
     numbers = torch.arange(rows, dtype=ends.dtype, device=ends.device)
-    experts = torch.searchsorted(_rising(ends, rows)[:-1], numbers, right=True)
+    experts = torch.searchsorted(rising(ends, rows)[:-1], numbers, right=True)
     return vectors[:, 0].index_select(0, experts)
 
 

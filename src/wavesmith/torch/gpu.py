@@ -15,7 +15,8 @@ from wavesmith.torch.call import DTYPES, Call
 from wavesmith.torch.choosing import linear_launch
 from wavesmith.torch.definition import load
 from wavesmith.torch.detours import Plan, detour
-from wavesmith.torch.factors import factor_names
+from wavesmith.torch.expert_kernels import Clearing
+from wavesmith.torch.factors import factor_names, is_per_expert
 from wavesmith.torch.launches import ElementwiseLaunch, Job, Launch, traffic
 
 _MAX_PLANS = 4096
@@ -55,12 +56,16 @@ class _Pieces:
         self._places = {name: place for place, name in enumerate(names)}
         made = call.allocate()
         self._layouts = [(each.shape, each.stride(), each.dtype) for each in made]
-        self._launches: list[tuple[Launch, list[int], list[int]]] = []
+        self._launches: list[tuple[Launch | Clearing, list[int], list[int]]] = []
         with torch.cuda.device(self._index):
             torch.cuda.set_device(self._index)
             tensors = [*call.tensors, self._length, *made]
             for piece in pieces:
                 self._add(piece, call, tensors)
+            if operation.grouped:
+                ends, writes = self._places["the.ends"], [self._places[each.name] for each in operation.results]
+                writes = writes[: len(writes) - self._amax]
+                self._launches.append((Clearing(tensors[ends], [tensors[n] for n in writes]), [ends], writes))
 
     def _add(self, piece: Piece, call: Call, tensors: list[Tensor]) -> None:
         """`tensors` gains the piece's workspace."""
@@ -113,6 +118,8 @@ def _sees_whole_rows(call: Call) -> bool:
 
 def _to_broadcast(tensor: Tensor, piece: Piece, name: str, shape: Shape, is_workspace: bool) -> Tensor:
     """Workspace is dense, and is read in the piece's shape. An operand may have more axes of 1 than the piece."""
+    if is_per_expert(piece.operation, tensor.shape):
+        return tensor
     if not is_workspace:
         return tensor[(0,) * (tensor.dim() - max(len(shape), name in piece.operation.tables))]
     extent = piece.operation.extent_of(name)

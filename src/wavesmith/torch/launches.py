@@ -22,7 +22,7 @@ from wavesmith.torch import exchange, kernels, tiles
 from wavesmith.torch.arguments import ALIGNMENT, Number, Pointer, Size
 from wavesmith.torch.compiled import Kernel, Start, kernel_for, properties_of_device
 from wavesmith.torch.factors import factor_names
-from wavesmith.torch.layout import broadcast_strides, collapse
+from wavesmith.torch.layout import collapse, expert_stride, factor_strides, operand_strides
 from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions, write_passes
 from wavesmith.torch.primitives import Code, Work
 from wavesmith.torch.tiles import Tile, Traffic
@@ -86,16 +86,25 @@ class Launch:
         )
         self._device = job.device
         self._scratches: list[tuple[Callable[..., Tensor], int, torch.dtype]] = []
-        strides = [broadcast_strides(operand.shape, operand.stride(), shape) for operand in operands]
-        if operation.products:  # the rows of a are addressed like an operand's
-            strides.append([*broadcast_strides(job.tensors[0].shape[:-1], job.tensors[0].stride()[:-1], shape[:-1]), 0])
+        strides = [operand_strides(operation, each, shape) for each in operands]
+        of_factors = factor_strides(operation, job.tensors, shape)
+        strides += of_factors.values()
+        self._batched = any(any(own) for name, own in of_factors.items() if name not in ("a", "a_scales"))
+        self._experts: tuple[Any, ...] = ()  # as `Work` has them
+        if "ends" in factor_names(operation):
+            ends, apart = job.tensors[self._first - 1], tuple(expert_stride(operation, each) for each in operands)
+            self._experts = self.pointers[self._first - 1], ends.stride(0), Size(len(ends)), apart
         sources = {each.source for each in operation.streamed.values.values()}
         self._sums_columns = any(each.extent == COLUMN for each in operation.outputs)
-        self._by_batch = self._sums_columns or bool(quantizer and quantizer.extent.rows > 1)
+        self._by_batch = self._sums_columns or self._batched or bool(quantizer and quantizer.extent.rows > 1)
         knows_rows = self._by_batch or Source.ROW in sources or bool(quantizer and quantizer.scales.by_columns)
+        knows_rows |= bool(operation.product and operation.product.is_scaled)
         is_ragged = operation.scales_whole_rows or (quantizer and shape[-1] % operation.group)
         is_flat = operation.program.is_pointwise and not (operation.products or is_ragged or knows_rows)
         self.layout = collapse(shape, strides, keep_columns=bool(shape) and not is_flat)
+        self._leading = {
+            name: own for name, (own, _) in zip(of_factors, self.layout.strides[len(operands) :], strict=True)
+        }
         self._is_one_run = is_flat and self.layout.rows == 1  # its length then grows with the batch
         self._batch_rows = job.height if knows_rows else None
         # Only a load that runs down a column gains by knowing that the rows come in sixteens.
@@ -133,6 +142,7 @@ class Launch:
             strides[: len(self._operands)],
             self._batch_rows and size(self._batch_rows),
             self._batches if self._batches in (None, 1) else Size(self._batches),
+            *self._experts,
         )
 
     def _code(self, rows: int, columns: int, holding: Holding) -> Code:

@@ -4,6 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torch import Tensor
+
+from wavesmith.language.operation import Operation
+from wavesmith.torch.factors import factor_names, is_per_expert
+
 Strides = tuple[tuple[int, ...] | None, int | None]
 
 
@@ -18,6 +23,34 @@ class Layout(NamedTuple):
 
 def broadcast_strides(own: Sequence[int], strides: Sequence[int], shape: Sequence[int]) -> list[int]:
     return [0] * (len(shape) - len(own)) + [stride * (size > 1) for size, stride in zip(own, strides, strict=True)]
+
+
+def operand_strides(operation: Operation, operand: Tensor, shape: Sequence[int]) -> list[int]:
+    skipped = is_per_expert(operation, operand.shape)
+    return broadcast_strides(operand.shape[skipped:], operand.stride()[skipped:], shape)
+
+
+def expert_stride(operation: Operation, tensor: Tensor) -> int | None:
+    return tensor.stride(0) or None if is_per_expert(operation, tensor.shape) and len(tensor) > 1 else None
+
+
+def has_result_rows(operation: Operation, factor: str) -> bool:
+    scaling = operation.product and operation.product.a.scaling
+    return factor == "a" or bool(factor == "a_scales" and scaling and scaling.extent.rows == 1)
+
+
+def factor_strides(operation: Operation, tensors: Sequence[Tensor], shape: Sequence[int]) -> dict[str, list[int]]:
+    """As if they were operands with one value for each row of the result; a comes last. Of a tensor whose rows are
+    not the result's, only the batches count."""
+    found = {}
+    for name, each in reversed(list(zip(factor_names(operation), tensors, strict=False))):
+        if has_result_rows(operation, name):
+            found[name] = [*broadcast_strides(each.shape[:-1], each.stride()[:-1], shape[:-1]), 0]
+        elif name != "ends":
+            batches = () if operation.grouped else each.shape[:-2]
+            own = broadcast_strides(batches, each.stride()[: len(batches)], shape[:-2])
+            found[name] = own + [0] * (len(shape) - len(own))
+    return found
 
 
 def collapse(shape: Sequence[int], strides: Sequence[Sequence[int]], keep_columns: bool) -> Layout:

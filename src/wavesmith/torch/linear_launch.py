@@ -1,64 +1,130 @@
 """The launch of the linear that any chip can run."""
 
+from dataclasses import replace
+
+import torch
 import triton.language as tl
+from torch import Tensor
 from triton import cdiv
 
 from wavesmith.compiler.emit.triton import triton_type
+from wavesmith.formats import F32
+from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
 from wavesmith.targets import Feature
 from wavesmith.torch import kernels
-from wavesmith.torch.arguments import Descriptor
+from wavesmith.torch.arguments import Descriptor, Pointer
 from wavesmith.torch.compiled import properties_of_device
+from wavesmith.torch.factors import factor_names, factors_of
 from wavesmith.torch.launches import Job, Launch, View, fits_descriptor
+from wavesmith.torch.layout import expert_stride, has_result_rows
+from wavesmith.torch.multiplying import Matrix, Multiply, Strides
 from wavesmith.torch.passes import Holding, returned_results
+from wavesmith.torch.support import multiplies, multiplies_mx
 from wavesmith.torch.tiles import Tile
+
+_MX_STEP = 128  # elements that one scaled matrix instruction takes
 
 
 class LinearLaunch(Launch):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job)
-        self.tile, operation, (a, w) = tile, job.operation, job.tensors[:2]
-        rows, columns, sizes, strides = self.layout
-        gated, depth = len(operation.products) > 1, a.shape[-1]
-        width, step = tile.columns // (1 + (gated or tile.halves)), tile.depth // a.element_size()
-        a_rows = strides[-1][0] or (0,) * (len(sizes) + 1)
-        w_half, w_row = (w.stride(0) * n for n in ((1, 2) if operation.interleaved else (columns, 1)))
-        height, bands = tile.rows, cdiv(job.height, tile.rows)
-        self.parts = Parts(cdiv(columns, width), bands)
-        if self._batches == 1 or job.height % tile.rows == 0:  # no tile straddles two
+        operation, product, (rows, columns, *_) = job.operation, job.operation.product, self.layout
+        assert product
+        self.tile, self._places = tile, {name: place for place, name in enumerate(factor_names(operation))}
+        gated, bands = len(product.names) > 1, cdiv(job.height, tile.rows)
+        self._width = tile.columns // (1 + (gated or tile.halves))
+        self.parts = Parts(cdiv(columns, self._width), bands)
+        if not self._batched and (self._batches == 1 or job.height % tile.rows == 0):  # no tile straddles two
             self._batches = None
 
-        views: list[View | None] = [None] * 4
-        a_view = [rows, depth], [a_rows[0] if rows > 1 else depth, a.stride(-1)], [height, step]
-        w_view = [columns, depth], [w_row, w.stride(1)], [tile.columns, step]
-        if gated:
-            w_view = [2, columns, depth], [w_half, w_row, w.stride(1)], [2, width, step]
-        descriptors = (
-            operation.target.has(Feature.TENSOR_MAPS)
-            and not sizes
-            and fits_descriptor(a, a_view)
-            and fits_descriptor(w, w_view)
+        scaling = product.a.scaling
+        self._decodes = bool(scaling and (scaling.fmt is not F32 or not multiplies(product.dtypes, operation.target)))
+        self._natively = bool(scaling and scaling.name == "mx" and multiplies_mx(product.dtypes, operation.target))
+        self._step = self._step_of(product, job.tensors[0])
+        names = [name for name in ("a", "w", "up") if name in self._places]
+        descriptors = self._descriptors(job)
+        codes = (*descriptors,) or tuple(self._pointer(name, self._decodes) for name in names)
+        how = Multiply(
+            depth=product.depth(job.tensors[0].shape, job.tensors[1].shape),
+            step=self._step,
+            accumulator=getattr(tl, triton_type(operation.accumulator, operation.target)),
+            gated=gated,
+            interleaved=product.interleaved,
+            batched=self._batched,
+            halves=tile.halves,
+            descriptors=bool(descriptors),
+            # Hopper sums fp8 products in fewer bits than f32, so each step's sum is added to the total apart.
+            imprecise=None if product.fast else self._step,
+            decoded=tuple(fmt.name for fmt in product.dtypes) if self._decodes else None,
+            natively=self._natively,
+            scalings=tuple(each.scaling.name for each in product.factors if each.scaling) or None,
         )
-        returned = returned_results(operation)
-        if descriptors:
-            views[:2] = a_view, w_view
-            for number, result in enumerate(job.results[: 0 if self._batches else returned]):
-                length = result.shape[-1]
-                view = [rows, length], [length, 1], [height, width // operation.outputs[number].extent.columns]
-                views[2 + number] = view if fits_descriptor(result, view) else None
-
-        accumulator = getattr(tl, triton_type(operation.accumulator, operation.target))
-        places = 0, 1, len(job.tensors), len(job.tensors) + 1
-        described = [view and Descriptor(self.pointers[n], *view) for n, view in zip(places, views, strict=True)]
         arguments = (
             self._work(),
-            *(described if descriptors else (*self.pointers[:2], None, None)),
-            None if descriptors else (a_rows, a.stride(-1), w_half, w_row, w.stride(1)),
-            self._code(height, width, Holding(self._repeated)),
-            kernels.Multiply(depth, step, accumulator, gated, tile.halves, descriptors, tile.stages, tile.shuffled),
+            *(*codes, None)[:3],
+            *(self._sinks(job) if descriptors else (None, None)),
+            tuple(self._matrix(job, name, bool(descriptors)) for name in names),
+            self._code(tile.rows, self._width, Holding(self._repeated)),
+            how,
         )
         down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
-        count = down * cdiv(columns, tile.columns // (1 + gated))
+        down += len(job.tensors[1]) * operation.grouped  # at most
         self.compiled = self._compile(kernels.linear, arguments)
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
-        self.starts = [self.compiled.bound(arguments, min(count, resident))]
+        self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, tile.columns // (1 + gated)), resident))]
+
+    def _step_of(self, product: Product, a: Tensor) -> int:
+        """In elements of K. It is within one group that has an f32 scale, and holds whole groups of any other kind."""
+        step, scaling = self.tile.depth // (2 if self._decodes else a.element_size()), product.a.scaling
+        if self._natively:
+            return max(self.tile.depth, _MX_STEP)
+        if not scaling:
+            return step
+        return min(step, scaling.extent.columns) if scaling.fmt is F32 else max(step, 2 * scaling.extent.columns)
+
+    def _pointer(self, name: str, as_bytes: bool) -> Pointer:
+        pointer = self.pointers[self._places[name]]
+        return replace(pointer, dtype=torch.uint8) if as_bytes else pointer
+
+    def _matrix(self, job: Job, name: str, is_described: bool) -> Matrix:
+        strides, scales = None if is_described else self._strides(job, name), f"{name}_scales"
+        if scales not in self._places:
+            return Matrix(strides, None, None)
+        is_narrow = job.tensors[self._places[scales]].element_size() == 1
+        return Matrix(strides, self._pointer(scales, is_narrow), self._strides(job, scales))
+
+    def _strides(self, job: Job, name: str) -> Strides:
+        tensor = job.tensors[self._places[name]]
+        row = tensor.stride(-2) if tensor.dim() > 1 and tensor.shape[-2] > 1 else None
+        row = None if has_result_rows(job.operation, name) else row
+        return Strides(self._leading[name], expert_stride(job.operation, tensor), row, tensor.stride(-1))
+
+    def _descriptors(self, job: Job) -> list[Descriptor]:
+        """Of a and each weight, or of none."""
+        operation, (rows, columns, sizes, _), step = job.operation, self.layout, self._step
+        if not operation.target.has(Feature.TENSOR_MAPS) or sizes or self._batched or self._experts or self._decodes:
+            return []
+        a, *weights = (codes for codes, _ in factors_of(operation, job.tensors).matrices)
+        depth, (a_row,) = a.shape[-1], self._leading["a"] or (0,)
+        views: list[View] = [([rows, depth], [a_row if rows > 1 else depth, a.stride(-1)], [self.tile.rows, step])]
+        for w in weights:
+            row, along = w.stride()[-2:]
+            if len(operation.products) > len(weights):
+                half, row = (row * n for n in ((1, 2) if operation.interleaved else (columns, 1)))
+                views.append(([2, columns, depth], [half, row, along], [2, self._width, step]))
+            else:
+                views.append(([columns, depth], [row, along], [self.tile.columns // len(weights), step]))
+        if not all(map(fits_descriptor, job.tensors, views)):
+            return []
+        return [Descriptor(pointer, *view) for pointer, view in zip(self.pointers, views, strict=False)]
+
+    def _sinks(self, job: Job) -> list[Descriptor | None]:
+        """Of the first two results."""
+        sinks: list[Descriptor | None] = [None, None]
+        for number, result in enumerate(job.results[: 0 if self._batches else returned_results(job.operation)]):
+            length, width = result.shape[-1], self._width // job.operation.outputs[number].extent.columns
+            view = [self.layout.rows, length], [length, 1], [self.tile.rows, width]
+            if fits_descriptor(result, view):
+                sinks[number] = Descriptor(self.pointers[len(job.tensors) + number], *view)
+        return sinks

@@ -24,6 +24,10 @@ class Work(NamedTuple):
     strides: tuple[Any, ...]  # for each operand: (those of the leading dimensions, that of a column); None if all 0
     height: int | None  # the rows of one batch, where that matters
     batches: int | None  # None unless each must start a tile of its own
+    ends: Any = None  # of the experts' rows. From here on, for a grouped product
+    ends_step: int | None = None
+    experts: int | None = None
+    expert_strides: tuple[int | None, ...] = ()  # for each operand; None if the experts share it
 
 
 class Place(NamedTuple):
@@ -34,6 +38,7 @@ class Place(NamedTuple):
     end: Any  # of the rows that it may touch
     row: Any  # [rows, 1]
     column: Any  # [1, columns]
+    expert: Any = 0  # whose rows they are, in the type of offsets
 
 
 class Constants:
@@ -150,6 +155,8 @@ def load_table(operand: tl.tensor, strides: tl.tuple, place: "Place", work: "Wor
 @triton.jit
 def load_operand(number: tl.constexpr, place: "Place", work: "Work") -> tl.tensor:
     operand = work.operands[number]  # a number that Triton has made a constant is a tensor again
+    if work.ends is not None and work.expert_strides[number] is not None:
+        operand += place.expert * work.expert_strides[number]
     return load(operand, work.strides[number], place.column, place.column < work.columns, place, work)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import triton
 
-from wavesmith.formats import Format, own_fp8
+from wavesmith.formats import E2M1, Format, own_fp8
 from wavesmith.targets import Family, Feature, Target
 
 TRITON = tuple(map(int, triton.__version__.split(".")[:2]))
@@ -15,6 +15,11 @@ def uses_matrix_unit(target: Target) -> bool:
     if target.family is Family.CDNA5:
         return TRITON >= (3, 8)
     return not target.is_amd or target.has(Feature.MFMA) or target.has(Feature.WMMA)
+
+
+def multiplies_mx(dtypes: Sequence[Format], target: Target) -> bool:
+    """Whether the matrix unit applies E8M0 scales to these codes."""
+    return target.family is Family.CDNA4 and set(dtypes) <= {E2M1, *own_fp8(target)}
 
 
 def multiplies(dtypes: Sequence[Format], target: Target) -> bool:

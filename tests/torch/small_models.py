@@ -22,6 +22,19 @@ def attend(q, k, v, **options):
     return F.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
 
 
+def repeated(x):
+    batch, count, length, head = x.shape
+    return x[:, :, None].expand(batch, count, 2, length, head).reshape(batch, 2 * count, length, head)
+
+
+def traced_mask(positions, batch):
+    """Causal within each of the sequences that are packed in a row. A new one starts where the positions jump."""
+    order, rows = torch.arange(positions.shape[0]), torch.arange(batch)[:, None, None, None]
+    positions, queries, keys = positions.expand(batch, -1), order[:, None], order[None, :]
+    sequences = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(-1)
+    return (keys <= queries) & (sequences[rows, queries] == sequences[rows, keys])
+
+
 class Norm(nn.Module):
     def __init__(self):
         super().__init__()

@@ -16,6 +16,7 @@ from torch._inductor.fx_passes.post_grad import remove_noop_ops
 from torch.fx import Graph, GraphModule
 
 import wavesmith
+from wavesmith.torch.models.attention import simplify_attention
 from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.loss import fuse_losses
 from wavesmith.torch.models.report import Note
@@ -62,6 +63,7 @@ def _compile(
         part.recompile()
         return generate(part, *args, **options)
 
+    notes.extend(simplify_attention(module))
     joint = _JointPass(settings.get("joint_custom_pre_pass", config.joint_custom_pre_pass), notes)
     patches = settings | {"joint_custom_pre_pass": joint}
     return compile_fx(module, inputs, inner_compile=fuse_and_generate, config_patches=patches)

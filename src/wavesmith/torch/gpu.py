@@ -1,16 +1,19 @@
 """The GPU path. The first call with a layout checks, compiles and tunes; later ones only allocate and launch."""
 
 from collections.abc import Hashable, Sequence
+from itertools import starmap
 from threading import Lock
 
 import torch
 from torch import Tensor
+from torch.cuda import _exchange_device, _maybe_exchange_device
 
 from wavesmith.language.operation import SEED
 from wavesmith.language.shapes import ALL, ROW, Shape
 from wavesmith.language.split import LENGTH, Piece, split
 from wavesmith.language.tensors import UNDIVIDED
 from wavesmith.torch import tiles
+from wavesmith.torch.arguments import ALIGNMENT
 from wavesmith.torch.call import DTYPES, Call
 from wavesmith.torch.choosing import linear_launch
 from wavesmith.torch.definition import load
@@ -25,37 +28,46 @@ _PLANNING = Lock()  # or threads would time their tiles against each other
 
 
 def run(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    key = (definition, *[(t.shape, t.stride(), t.dtype, t.get_device(), t.data_ptr() % 16) for t in tensors])
-    plan = _PLANS.get(key)
-    if plan is None:
-        with _PLANNING:
+    return planned(definition, tensors)(tensors)
+
+
+def planned(definition: str, tensors: Sequence[Tensor]) -> Plan:
+    key = (definition, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % ALIGNMENT) for t in tensors])
+    if plan := _PLANS.get(key):
+        return plan
+    with _PLANNING:
+        if key not in _PLANS:
             if len(_PLANS) >= _MAX_PLANS:
                 _PLANS.clear()
             call = Call(load(definition), tensors)
-            plan = _PLANS[key] = detour(call, run) or _Pieces(call)
-    return plan(tensors)
+            _PLANS[key] = detour(call, run) or Pieces(call)
+        return _PLANS[key]
 
 
-class _Pieces:
-    """The launches of one call, and the tensors that each takes: the call's own, its results, and workspace."""
+class Pieces:
+    """The launches of one call, and the tensors that each takes: the call's own, its results, and workspace.
+
+    Of a call's tensors it reads only the addresses, or the values of those on the CPU. It keeps none.
+    """
 
     def __init__(self, call: Call) -> None:
-        operation, definition, self._device = call.operation, call.definition, call.device
+        operation, definition, self.device = call.operation, call.definition, call.device
         self._index = -1 if call.device.index is None else call.device.index
         self._results, self._amax, self._parts = len(operation.results), bool(operation.amax), UNDIVIDED
         pieces, workspace = split(operation, _sees_whole_rows(call))
         self._workspace = {each.name: each for each in workspace}
-        own = [*(each.name for each in operation.inputs.values()), *definition.operands[len(operation.inputs) :]]
         names = [
             *(f"the.{name}" for name in factor_names(operation)),
-            *own,
-            LENGTH,
+            *(each.name for each in operation.inputs.values()),
+            *map(_of_scalar, (*definition.operands[len(operation.inputs) :], LENGTH)),
             *(each.name for each in operation.results),
         ]
         self._length = torch.tensor(call.shape[-1:] or [1], dtype=torch.int32, device="cpu")[0]
         self._places = {name: place for place, name in enumerate(names)}
         made = call.allocate()
-        self._layouts = [(each.shape, each.stride(), each.dtype) for each in made]
+        self._layouts = [_layout(each) for each in made]
+        # Inductor's own way to allocate, on the current device. torch.empty_strided takes three times as long.
+        self._empty = getattr(torch._C._dynamo.guards, f"_empty_strided_{self.device.type}")  # noqa: SLF001
         self._launches: list[tuple[Launch | Clearing, list[int], list[int]]] = []
         with torch.cuda.device(self._index):
             torch.cuda.set_device(self._index)
@@ -74,7 +86,7 @@ class _Pieces:
         reads = [
             *(f"the.{name}" for name in factor_names(operation)),
             *(piece.reads[name] for name in operation.inputs),
-            *scalars,
+            *map(_of_scalar, scalars),
         ]
         given = [tensors[self._places[name]] for name in reads]
         for number, name in enumerate(operation.inputs, len(factor_names(operation))):
@@ -82,31 +94,41 @@ class _Pieces:
         fresh = [self._workspace[name] for name in piece.writes if name in self._workspace]
         for each in fresh:
             self._places[each.name] = len(tensors)
-            tensors.append(torch.empty(each.shape(call.shape, call.given), dtype=DTYPES[each.fmt], device=self._device))
+            tensors.append(torch.empty(each.shape(call.shape, call.given), dtype=DTYPES[each.fmt], device=self.device))
         writes = [self._places[name] for name in piece.writes]
-        job = Job(operation, shape, given, [tensors[place] for place in writes], self._device, call.pairs)
+        job = Job(operation, shape, given, [tensors[place] for place in writes], self.device, call.pairs)
         launch = linear_launch(job) if operation.products else ElementwiseLaunch(job)
         for each in fresh:
             if each.partial:
                 axis = "of_row" if each.extent == ROW else "of_column"
                 self._parts = self._parts._replace(**{axis: getattr(launch.parts, axis)})
             made = tensors[self._places[each.name]].resize_(each.shape(call.shape, call.given, self._parts))
-            self._layouts.append((made.shape, made.stride(), made.dtype))
+            self._layouts.append(_layout(made))
         self._launches.append((launch, [self._places[name] for name in reads], writes))
 
     def __call__(self, given: Sequence[Tensor]) -> list[Tensor]:
-        device = self._device
-        made = [
-            torch.empty_strided(shape, strides, dtype=kind, device=device) for shape, strides, kind in self._layouts
-        ]
-        tensors, results = [*given, self._length, *made], made[: self._results]
-        if self._amax:
-            results[-1].zero_()
-        with torch.cuda.device(self._index):
-            torch.cuda.set_device(self._index)  # only this gives a new thread its context, which descriptors need
+        before = _exchange_device(self._index)
+        try:
+            torch.cuda.set_device(self._index)  # only this gives a new thread its context
+            made = list(starmap(self._empty, self._layouts))
+            tensors, results = [*given, self._length, *made], made[: self._results]
+            if self._amax:
+                results[-1].zero_()
             for launch, reads, writes in self._launches:
                 launch([tensors[place] for place in reads], [tensors[place] for place in writes])
+        finally:
+            if before != self._index:
+                _maybe_exchange_device(before)
         return results
+
+
+def _of_scalar(name: str) -> str:
+    """A user may name one as we name a tensor."""
+    return f"scalar.{name}"
+
+
+def _layout(tensor: Tensor) -> tuple[Shape, Shape, torch.dtype]:
+    return tuple(tensor.shape), tensor.stride(), tensor.dtype
 
 
 def _sees_whole_rows(call: Call) -> bool:

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton import CompilationError, cdiv
+from triton import CompilationError
 from triton.runtime import OutOfResources
 
 from wavesmith.errors import Error
@@ -22,7 +22,7 @@ from wavesmith.torch import exchange, kernels, tiles
 from wavesmith.torch.arguments import ALIGNMENT, Number, Pointer, Size
 from wavesmith.torch.compiled import Kernel, Start, kernel_for, properties_of_device
 from wavesmith.torch.factors import factor_names
-from wavesmith.torch.layout import collapse, expert_stride, factor_strides, operand_strides
+from wavesmith.torch.layout import cdiv, collapse, expert_stride, factor_strides, operand_strides
 from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions, write_passes
 from wavesmith.torch.primitives import Code, Work
 from wavesmith.torch.tiles import Tile, Traffic

@@ -21,6 +21,15 @@ class Layout(NamedTuple):
     strides: tuple[Strides, ...]
 
 
+def cdiv(count: int, each: int) -> int:
+    """Triton's own, like its next_power_of_2, takes microseconds on the host."""
+    return -(-count // each)
+
+
+def next_power_of_2(count: int) -> int:
+    return 1 << (count - 1).bit_length() if count else 0
+
+
 def broadcast_strides(own: Sequence[int], strides: Sequence[int], shape: Sequence[int]) -> list[int]:
     return [0] * (len(shape) - len(own)) + [stride * (size > 1) for size, stride in zip(own, strides, strict=True)]
 

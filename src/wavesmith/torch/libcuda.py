@@ -8,7 +8,9 @@ import ctypes
 from collections.abc import Sequence
 from ctypes import Structure, byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
+from importlib import import_module
 from threading import Lock
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -51,17 +53,21 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+@cache
+def _backend() -> ModuleType:
+    """A Triton for ROCm need not have it."""
+    return import_module("triton.backends.nvidia.driver")
+
+
 def can_start(compiled: Any) -> bool:
     """Anything unusual is left to Triton: a later release, a tool that watches launches, or a need for scratch."""
     metadata = compiled.metadata
     if metadata.target.backend != "cuda" or TRITON > (3, 9):
         return False
-    from triton.backends.nvidia.driver import CudaLauncher
-
     hooks = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
     has_descriptors = any(str(kind).startswith("tensordesc") for kind in compiled.src.signature.values())
     return (
-        driver.active.launcher_cls is CudaLauncher
+        driver.active.launcher_cls is _backend().CudaLauncher
         and not any(getattr(hook, "calls", hook) for hook in hooks)
         and not (metadata.instrumentation_mode or metadata.global_scratch_size or metadata.profile_scratch_size)
         and has_descriptors == bool(metadata.tensordesc_meta)
@@ -86,19 +92,17 @@ class _Maps(dict[int, int]):
     """For each address of a descriptor's tensor, where its encoding lies. An encoding says nothing of the memory."""
 
     def __init__(self, descriptor: Descriptor, metadata: dict[str, Any]) -> None:
-        from triton.backends.nvidia.driver import make_tensordesc_arg
-
-        self._encode, self._own = make_tensordesc_arg, descriptor.at(descriptor.base.address)
-        self._further = (metadata, None) if TRITON >= (3, 8) else (metadata,)
-        self._offset = descriptor.offset
+        self._descriptor, self._metadata = descriptor, metadata
         self._kept: list[Any] = []
 
     def __missing__(self, address: int) -> int:
         if len(self) >= _MOST_MAPS:
             self.clear()
             self._kept.clear()
-        self._own.base.address = address + self._offset
-        encoded = self._encode(self._own, *self._further)[0]
+        own = self._descriptor
+        base = SimpleNamespace(data_ptr=lambda: address + own.offset)
+        view = SimpleNamespace(base=base, shape=own.shape, strides=own.strides, padding="zero", round_f32_to_tf32=False)
+        encoded = _backend().make_tensordesc_arg(view, self._metadata, *[None] * (TRITON >= (3, 8)))[0]
         self._kept.append(encoded)
         self[address] = found = id(encoded) + type(encoded).__basicsize__ - _MAP_BYTES  # the object ends with it
         return found

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 import triton.language as tl
 from torch import Tensor
-from triton import cdiv
 
 from wavesmith.compiler.emit.triton import triton_type
 from wavesmith.formats import F32
@@ -17,7 +16,7 @@ from wavesmith.torch.arguments import Descriptor, Pointer
 from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import factor_names, factors_of
 from wavesmith.torch.launches import Job, Launch, View, fits_descriptor
-from wavesmith.torch.layout import expert_stride, has_result_rows
+from wavesmith.torch.layout import cdiv, expert_stride, has_result_rows
 from wavesmith.torch.multiplying import Matrix, Multiply, Strides
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.support import multiplies, multiplies_mx

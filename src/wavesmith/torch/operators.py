@@ -21,7 +21,7 @@ from wavesmith.language.shapes import Shape, arrange
 from wavesmith.language.split import split
 from wavesmith.language.tensors import Variables, check_variables
 from wavesmith.targets import SM_90
-from wavesmith.torch import library
+from wavesmith.torch import library, shortcut
 from wavesmith.torch.call import DTYPES, FORMAT_OF, are_known, declared_format, target_of
 from wavesmith.torch.definition import define, load
 from wavesmith.torch.multiplicands import Matrix, Weights, product_of, read_factors
@@ -62,6 +62,9 @@ class Operator:
     def __repr__(self) -> str:
         return f"wavesmith.torch.{'linear' if self.products else 'elementwise'}({self.text!r})"
 
+    def number(self, name: str, value: Any, device: torch.device) -> Tensor:
+        return _scalar(name, value, _type_of(self._plain, name, device), device)
+
     def _operands(self, given: Mapping[str, Any], *matrices: Tensor, apart: bool = False) -> list[Tensor]:
         """In the order of `Call`, each operand shaped to broadcast. `matrices` are the factors."""
         names = (*self.inputs, *self.scalars)
@@ -75,7 +78,7 @@ class Operator:
         device = _device(tensors) if has_numbers or self.scalars or self.stochastic or SEED in given else None
         if has_numbers:
             operands = [
-                each if isinstance(each, Tensor) else _scalar(name, each, _type_of(self._plain, name, device), device)
+                each if isinstance(each, Tensor) else self.number(name, each, device)
                 for name, each in zip(self.inputs, operands, strict=True)
             ]
             tensors = [*matrices, *operands]
@@ -86,7 +89,7 @@ class Operator:
             is_symbolic = torch.compiler.is_compiling() or not are_known(shapes)
             arranged = _arrange(*roles, *shapes) if is_symbolic else _arrange_cached(*roles, *shapes)
             operands = [t if t.shape == new else t.reshape(new) for t, new in zip(operands, arranged, strict=True)]
-        operands += [_scalar(name, given[name], _type_of(self._plain, name, device), device) for name in self.scalars]
+        operands += [self.number(name, given[name], device) for name in self.scalars]
         if self.stochastic:
             operands.append(_seed(given.get(SEED), device))
         elif SEED not in names and given.get(SEED) is not None:
@@ -100,11 +103,16 @@ class ElementwiseOperator(Operator):
         return self.apply(inputs, operands, follow=False)
 
     def apply(self, inputs: tuple[Tensor, ...], operands: Mapping[str, Any], follow: bool) -> Results:
-        if len(inputs) > len(self.inputs) or any(name in operands for name in self.inputs[: len(inputs)]):
-            raise Error(f"{self.text} takes the inputs {', '.join(self.inputs)} once each, and its scalars by name")
-        tensors = self._operands({**dict(zip(self.inputs, inputs, strict=False)), **operands})
-        results = library.elementwise(self._following if follow else self._plain, tensors)
+        results = shortcut.from_user(self, inputs, operands, follow)
+        results = results or library.elementwise(*self.prepare(inputs, operands, follow))
         return results[0] if len(results) == 1 else tuple(results)
+
+    def prepare(self, leading: Any, operands: Mapping[str, Any], follow: bool) -> tuple[str, list[Tensor]]:
+        """The arguments of torch.ops.wavesmith.elementwise."""
+        if len(leading) > len(self.inputs) or any(name in operands for name in self.inputs[: len(leading)]):
+            raise Error(f"{self.text} takes the inputs {', '.join(self.inputs)} once each, and its scalars by name")
+        tensors = self._operands({**dict(zip(self.inputs, leading, strict=False)), **operands})
+        return self._following if follow else self._plain, tensors
 
 
 class LinearOperator(Operator):
@@ -114,6 +122,14 @@ class LinearOperator(Operator):
     def apply(
         self, a: Matrix, w: Weights, operands: Mapping[str, Any], follow: bool, ends: Tensor | None = None
     ) -> Results:
+        leading = (a, w) if ends is None else (a, w, ends)
+        results = shortcut.from_user(self, leading, operands, follow)
+        results = results or library.linear(*self.prepare(leading, operands, follow))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def prepare(self, leading: Any, operands: Mapping[str, Any], follow: bool) -> tuple[str, list[Tensor]]:
+        """The arguments of torch.ops.wavesmith.linear."""
+        a, w, ends = (*leading, None)[:3]
         if self.grouped and ends is None and "ends" in operands and "ends" not in (*self.inputs, *self.scalars):
             ends, operands = operands["ends"], {name: each for name, each in operands.items() if name != "ends"}
         is_plain = not (self.scaled or self.grouped or any(self.transposed)) and ends is None
@@ -127,8 +143,7 @@ class LinearOperator(Operator):
             factors = [each.to(dtype) if each.dtype in _AUTOCAST_TYPES else each for each in factors]
         definition = self._following if follow else self._plain
         tensors = self._operands(operands, *factors, apart=apart)
-        results = library.linear(_with_two_weights(definition) if apart else definition, tensors)
-        return results[0] if len(results) == 1 else tuple(results)
+        return _with_two_weights(definition) if apart else definition, tensors
 
 
 def _check_grouped(operation: Operation) -> None:
@@ -151,7 +166,7 @@ def _untraced(function: Function) -> Function:
 
 @_untraced
 def _warn_of_idle_seed() -> None:
-    warn_of_idle_seed(stacklevel=5)
+    warn_of_idle_seed(stacklevel=6)
 
 
 @_untraced

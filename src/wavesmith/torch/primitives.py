@@ -5,6 +5,7 @@ of two dimensions, of length 1 along an axis where it does not vary, or a number
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import triton
@@ -41,11 +42,14 @@ class Place(NamedTuple):
     expert: Any = 0  # whose rows they are, in the type of offsets
 
 
+_constexpr = lru_cache(maxsize=4096, typed=True)(tl.constexpr)  # each new shape wants dozens, and they are slow to make
+
+
 class Constants:
     """What a kernel is compiled for. Its repr is Triton's key, so a function's name must hold its hash."""
 
     def __post_init__(self) -> None:
-        vars(self).update({name: tl.constexpr(value) for name, value in vars(self).items()})
+        vars(self).update({name: _constexpr(value) for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 import torch
-from triton import cdiv, next_power_of_2
 
 from wavesmith.language.shapes import Extent
 from wavesmith.targets import Target
+from wavesmith.torch.layout import cdiv, next_power_of_2
 from wavesmith.torch.support import uses_matrix_unit
 
 Choice = TypeVar("Choice")

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import triton.experimental.gluon.language as gl
 from torch import Tensor
-from triton import cdiv, next_power_of_2
 
 from wavesmith.language.tensors import Parts
 from wavesmith.torch.arguments import Descriptor
@@ -15,6 +14,7 @@ from wavesmith.torch.factors import Factors, factors_of
 from wavesmith.torch.hopper import kernel
 from wavesmith.torch.hopper.shared import Pipeline
 from wavesmith.torch.launches import Job, Launch, Unaligned, View, fits_descriptor
+from wavesmith.torch.layout import cdiv, next_power_of_2
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 

@@ -141,14 +141,8 @@ class _Transformed(_Recorded):
         """One call if the batch can be a further leading dimension, and else one for each member."""
         definition, axes = load(serialised), axes[2:]
         pairs = list(zip(tensors, axes, strict=True))
-        first = len(definition.factors)
-        shared = [*axes[1:first], *axes[first + len(definition.inputs) :]]  # w, the scalars and the seed
-        ranks = [each.dim() - (axis is not None) for each, axis in pairs]
-        is_leading = max(ranks[:1] if first else ranks) > 0 and not (first and axes[0] is None)
-        if not definition.program.is_pointwise or definition.quantize == "block":  # a vector's batch is not its rows
-            is_leading = is_leading and max(ranks[:1] if first else ranks) > 1 and not _sums_batches(definition)
-        if is_leading and all(axis is None for axis in shared) and not (definition.amax or definition.stochastic):
-            rank = ranks[0] if first else max(ranks)
+        rank = _member_rank(definition, tensors, axes)
+        if rank is not None and not (definition.amax or definition.stochastic):
             stacked = [each if axis is None else _leading(each, axis, rank) for each, axis in pairs]
             results = recorded(operator, serialised, stacked)
         else:
@@ -156,6 +150,27 @@ class _Transformed(_Recorded):
             each_result = zip(*(recorded(operator, serialised, member) for member in members), strict=True)
             results = [torch.stack(parts) for parts in each_result]
         return tuple(results), (0,) * len(results)
+
+
+def _member_rank(definition: Definition, tensors: Sequence[Tensor], axes: Sequence[int | None]) -> int | None:
+    """How many axes each member's elements have, or None if the batch cannot be one more ahead of them."""
+    first = len(definition.factors)
+    if definition.grouped or any(axis is not None for axis in axes[first + len(definition.inputs) :]):
+        return None
+    ranks = [each.dim() - (axis is not None) for each, axis in zip(tensors, axes, strict=True)]
+    rank = max(ranks)
+    if first:
+        mapped = {name for name, axis in zip(definition.factors, axes, strict=False) if axis is not None}
+        has_batches = ranks[1] > 2 or "w" in mapped
+        is_uneven = definition.apart and ("w" in mapped) != ("up" in mapped)
+        if not mapped or is_uneven or {name.removesuffix("_scales") for name in mapped} - mapped:
+            return None
+        if ranks[0] < 2 and (has_batches or definition.scaled):  # the batch would be taken for a's rows
+            return None
+        rank = max(ranks[:2]) if has_batches else ranks[0]
+    if not definition.program.is_pointwise or definition.quantize == "block":  # a vector's batch is not its rows
+        return rank if rank > 1 and not _sums_batches(definition) else None
+    return rank or None
 
 
 def _sums_batches(definition: Definition) -> bool:

@@ -26,6 +26,11 @@ def has_expert(ends: Tensor, rows: int) -> Tensor:
     return torch.arange(rows, device=ends.device)[:, None] < last
 
 
+def masked(tensor: Tensor, ends: Tensor | None, padding: float = 0) -> Tensor:
+    """With `padding` in the rows that have no expert, whatever they held."""
+    return tensor if ends is None else torch.where(has_expert(ends, tensor.shape[0]), tensor, padding)
+
+
 def for_each_row(vectors: Tensor, ends: Tensor, rows: int) -> Tensor:
     """From [E, 1, N] to [M, N]. Rows that have no expert get the last one's."""
     if vectors.shape[0] == 1:

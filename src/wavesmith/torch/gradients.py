@@ -1,9 +1,8 @@
 """Gradients and tangents: the derived operators on their tensors. A pack passes them unchanged."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -16,8 +15,11 @@ from wavesmith.torch.blocks import LONGEST_ROW, in_blocks, linear_gradients
 from wavesmith.torch.call import FORMAT_OF, Call
 from wavesmith.torch.definition import Definition
 from wavesmith.torch.derived import Request, derive, derive_forwards
-from wavesmith.torch.narrow import checked_cast, scaled_f16_product
-from wavesmith.torch.rewriting import bare_products, extents_of, fresh_name
+from wavesmith.torch.expert_products import expert_sums
+from wavesmith.torch.experts import masked
+from wavesmith.torch.factor_gradients import factor_gradients, product_tangents
+from wavesmith.torch.narrow import checked_cast, rounded
+from wavesmith.torch.rewriting import extents_of, fresh_name, with_product_of
 
 _SHAPE = "the shape"
 
@@ -43,10 +45,10 @@ def gradients(
     shape = next(iter(incoming.values())).shape if is_pointwise else call.shape
     formats = tuple((n, FORMAT_OF[grad.dtype]) for n, grad in incoming.items())
     if kept.scales is not None and 0 in incoming:  # codes are value / scale, with the scale held constant
-        incoming[0] = incoming[0] / call.spread(kept.scales.float())
+        incoming[0] = incoming[0] / _each_scale(call, kept.scales)
 
     operands, first = call.operands, len(needed) - len(definition.operands)
-    flat = () if is_pointwise else tuple(name for name in definition.inputs if _is_flat(call, name))
+    flat = () if is_pointwise or definition.grouped else tuple(n for n in definition.inputs if _is_flat(call, n))
     wanted = {
         name: FORMAT_OF[each.dtype] if (each.shape == shape or name in flat) and each.element_size() > 1 else None
         for (name, each), is_needed in zip(operands.items(), needed[first:], strict=True)
@@ -71,13 +73,15 @@ def gradients(
         gradient, places = derive(definition, request._replace(wanted=rest))
         available = [tensors[fresh_name("gradient", n, definition)] for n in incoming]
         if gradient:
-            made = zip(_evaluate(gradient, call, tensors, run), extents_of(gradient), strict=True)
+            made = zip(_evaluate(gradient, call, tensors, run, is_last), extents_of(gradient), strict=True)
             available += [
                 each if each.dim() == 1 and own == COLUMN else _with_axes(each, own, shape) for each, own in made
             ]
         partials |= {name: available[place] for (name, _), place in zip(rest, places, strict=True)}
-    summed = [_summed(partials[name], tensor) if name in wanted else None for name, tensor in operands.items()]
-    return [*(matrices or (_matrix_gradients(call, partials, *needed[:first]) if first else ())), *summed]
+    summed = [
+        _summed(call, partials[name], tensor, run) if name in wanted else None for name, tensor in operands.items()
+    ]
+    return [*(matrices or (factor_gradients(call, partials, needed[:first], run) if first else ())), *summed]
 
 
 def _in_blocks(
@@ -93,6 +97,8 @@ def _in_blocks(
     if len(definition.products) != 1 or set(extents_of(definition)) != {ROW} or not any(needed):
         return None
     (a, w), (product,) = call.tensors[:2], definition.products
+    if w.dim() > 2:
+        return None
     if a.dtype is not w.dtype or a.element_size() < 2 or 0 in call.shape or w.shape[0] > LONGEST_ROW:
         return None
     formats = dict(request.wanted)
@@ -116,7 +122,7 @@ def _in_blocks(
 @lru_cache(maxsize=256)
 def _of_product(gradient: Definition, forward: Definition) -> Definition:
     """A linear, even if it does not read the product."""
-    return replace(gradient, products=forward.products)
+    return with_product_of(forward, gradient)
 
 
 def tangents(call: Call, scales: Tensor | None, given: Sequence[Tensor | None], run: Any) -> list[Tensor | None]:
@@ -124,15 +130,15 @@ def tangents(call: Call, scales: Tensor | None, given: Sequence[Tensor | None], 
     definition, first = call.definition, len(given) - len(call.definition.operands)
     moving = {name: each for name, each in zip(call.operands, given[first:], strict=True) if each is not None}
     if first:
-        moving |= _product_tangents(call, given[0], given[1], run)
+        moving |= product_tangents(call, given[:first], run)
     tangent = derive_forwards(definition, tuple(moving))
     tensors = call.operands | {fresh_name("tangent", n, definition): each for n, each in enumerate(moving.values())}
     pairs = list(zip(_evaluate(tangent, call, tensors, run), extents_of(definition), call.results, strict=False))
     found = [each.to(call.device).expand(call.shape if own == ELEMENT else shape) for each, own, (shape, _) in pairs]
     if scales is not None:
-        found[0] = found[0] / call.spread(scales.float())
+        found[0] = found[0] / _each_scale(call, scales)
     typed = zip(found, (dtype for _, dtype in call.results), strict=False)
-    results = [_rounded(each.contiguous(), dtype) if has_gradient(dtype) else None for each, dtype in typed]
+    results = [rounded(each.contiguous(), dtype) if has_gradient(dtype) else None for each, dtype in typed]
     return [*results, *[None] * (len(call.results) - len(results))]
 
 
@@ -158,9 +164,14 @@ def _with_axes(vector: Tensor, extent: Extent, shape: Shape) -> Tensor:
     return vector[..., None, :] if extent.rows == ALL and len(shape) > 1 else vector
 
 
-def _evaluate(derived: Definition, call: Call, tensors: Mapping[str, Tensor], run: Any) -> list[Tensor]:
+def _evaluate(
+    derived: Definition, call: Call, tensors: Mapping[str, Tensor], run: Any, is_last: bool = False
+) -> list[Tensor]:
+    if call.definition.grouped:  # only a linear knows of experts, and of the rows that have none
+        is_alike = derived.program.is_pointwise and all(tensors[name].dim() < 3 for name in derived.inputs)
+        derived = derived if is_alike and is_last else _of_product(derived, call.definition)
     operator = torch.ops.wavesmith.linear if derived.products else torch.ops.wavesmith.elementwise
-    matrices = call.tensors[:2] if derived.products else ()
+    matrices = call.tensors[: len(derived.factors)]
     # A sum counts every element, even where nothing that is read has them all.
     inputs = [tensors[name] for name in derived.inputs if name not in derived.tables]
     if derived.extents and not matrices and not any(each.shape == call.shape for each in inputs):
@@ -178,48 +189,25 @@ def _wide(gradient: Tensor) -> Tensor:
     return checked_cast(gradient, torch.float32) if gradient.element_size() == 1 else gradient
 
 
-def _rounded(gradient: Tensor, dtype: torch.dtype) -> Tensor:
-    return checked_cast(gradient, dtype) if dtype.itemsize == 1 else gradient.to(dtype)
+def _each_scale(call: Call, scales: Tensor) -> Tensor:
+    return call.spread(masked(scales.float(), call.factors.ends if call.definition.grouped else None, 1))
 
 
 def _multiplied_in(call: Call) -> Format:
+    if call.definition.scaled:
+        return F32
     fmt = FORMAT_OF[call.tensors[0].dtype]
     return fmt if fmt.bits >= 16 else BF16
 
 
-def _summed(partial: Tensor, operand: Tensor) -> Tensor:
+def _summed(call: Call, partial: Tensor, operand: Tensor, run: Any) -> Tensor:
+    ends = call.factors.ends if call.definition.grouped else None
+    if ends is not None and partial.dim() == 2:
+        partial = expert_sums(partial, None, ends, run) if operand.dim() == 3 else masked(partial, ends)
     if (partial.shape, partial.dtype, partial.device) == (operand.shape, operand.dtype, operand.device):
         return partial
     added = partial.dim() - operand.dim()
     spread = [n for n, size in enumerate(partial.shape) if size != 1 and (n < added or operand.shape[n - added] == 1)]
     if spread:
         partial = partial.sum(spread, dtype=torch.promote_types(partial.dtype, torch.float32))
-    return _rounded(partial.reshape(operand.shape), operand.dtype).to(operand.device)
-
-
-def _matrix_gradients(call: Call, partials: Mapping[str, Tensor], of_a: bool, of_w: bool) -> list[Tensor | None]:
-    if not (of_a or of_w):
-        return [None, None]
-    definition, (a, w) = call.definition, call.tensors[:2]
-    parts = [partials[name] for name in definition.products]
-    product = parts[0] if len(parts) == 1 else torch.stack(parts, -1 if definition.interleaved else -2)
-    rows = math.prod(a.shape[:-1])  # Size.numel would fix a symbolic size
-    product = product.reshape(rows, w.shape[0])
-
-    def gradient(left: Tensor, right: Tensor, of: Tensor) -> Tensor:
-        if right.dtype is torch.float16 and left.dtype is torch.float32:
-            return scaled_f16_product(left, right).reshape(of.shape)
-        return _rounded(left @ right.to(left.dtype), of.dtype).reshape(of.shape)
-
-    return [
-        gradient(product, w, a) if of_a else None,
-        gradient(product.T, a.reshape(rows, w.shape[1]), w) if of_w else None,
-    ]
-
-
-def _product_tangents(call: Call, of_a: Tensor | None, of_w: Tensor | None, run: Any) -> dict[str, Tensor]:
-    definition, (a, w) = call.definition, call.tensors[:2]
-    bare = bare_products(definition, call.operation.accumulator).serialised
-    pairs = [pair for pair in ((of_a, w), (a, of_w)) if pair[0] is not None and pair[1] is not None]
-    terms = [run(torch.ops.wavesmith.linear.default, bare, list(pair)) for pair in pairs]
-    return {name: reduce(torch.add, parts) for name, *parts in zip(definition.products, *terms, strict=True) if parts}
+    return rounded(partial.reshape(operand.shape), operand.dtype).to(operand.device)

@@ -43,7 +43,7 @@ class LinearLaunch(Launch):
         self._step = self._step_of(product, job.tensors[0])
         names = [name for name in ("a", "w", "up") if name in self._places]
         descriptors = self._descriptors(job)
-        codes = (*descriptors,) or tuple(self._pointer(name, self._decodes) for name in names)
+        pointers = [self._pointer(name, self._decodes) for name in names]
         how = Multiply(
             depth=product.depth(job.tensors[0].shape, job.tensors[1].shape),
             step=self._step,
@@ -61,7 +61,7 @@ class LinearLaunch(Launch):
         )
         arguments = (
             self._work(),
-            *(*codes, None)[:3],
+            *(*(descriptors or pointers), None)[:3],
             *(self._sinks(job) if descriptors else (None, None)),
             tuple(self._matrix(job, name, bool(descriptors)) for name in names),
             self._code(tile.rows, self._width, Holding(self._repeated)),

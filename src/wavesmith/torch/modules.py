@@ -58,6 +58,20 @@ def _check_bias(wanted: bool, learns: bool, operator: Operator) -> None:
         raise Error(f"bias=True, but {operator.text} has no bias for each column; {way_out}")
 
 
+def _linear_of(expression: Expression, experts: object, options: Mapping[str, Any]) -> LinearOperator:
+    if experts is not None and (not isinstance(experts, int) or isinstance(experts, bool) or experts < 1):
+        raise Error(f"experts is how many there are, such as 8; got {excerpt(experts)}")
+    options = {"grouped": experts is not None, **options}
+    operator = linear(expression, **options)
+    if operator.scaled:
+        raise Error("wt.Linear learns its weight, and codes cannot be learnt; for `scaled`, call wt.linear")
+    if operator.grouped != (experts is not None):
+        raise Error("wt.Linear holds a weight for each expert; in place of `grouped`, give their number: experts=8")
+    if operator.grouped and "bias" in operator.inputs and "bias" not in (*operator.rows, *operator.cols):
+        return linear(expression, **{**options, "cols": (*operator.cols, "bias")})
+    return operator
+
+
 class Elementwise(_Fused):
     """`wavesmith.torch.elementwise` as a module. `parameters` gives the first values of operands that it learns."""
 
@@ -84,6 +98,7 @@ class Linear(_Fused):
 
     Both start as nn.Linear's do, whose state it loads. A gated weight has 2 * out_features rows. In `parameters`, a
     number fills a column vector, or is the value of a scalar. `bias`, if given, must agree with the expression.
+    With `experts`, each has its own weight, bias and `cols`, and `forward` takes their ends after its input.
     """
 
     _operator: LinearOperator
@@ -95,29 +110,33 @@ class Linear(_Fused):
         expression: Expression,
         *,
         bias: bool | None = None,
+        experts: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
         **options: Any,
     ) -> None:
         _check_options(options, linear, Linear)
-        operator = linear(expression, **options)
+        operator = _linear_of(expression, experts, options)
         super().__init__(operator)
         self.in_features, self.out_features = in_features, out_features
         placement = {"device": device, "dtype": dtype}
         bound = in_features**-0.5 if in_features else 0
         rows = len(operator.products) * out_features
-        self.weight = nn.Parameter(torch.empty(rows, in_features, **placement).uniform_(-bound, bound))
+        leading = () if experts is None else (experts,)
+        shape = (in_features, rows) if operator.transposed[1] else (rows, in_features)
+        self.weight = nn.Parameter(torch.empty(*leading, *shape, **placement).uniform_(-bound, bound))
         parameters = dict(parameters or {})
         if "bias" in operator.inputs and "bias" not in (*operator.rows, *parameters):
-            parameters["bias"] = torch.empty(out_features, **placement).uniform_(-bound, bound)
+            parameters["bias"] = torch.empty(*leading, out_features, **placement).uniform_(-bound, bound)
         if bias is not None:
             _check_bias(checked_flag("bias", bias), "bias" in parameters, operator)
         for name, value in parameters.items():
-            self._hold(name, _tensor(name, value, () if name in operator.scalars else (out_features,), **placement))
+            own = () if name in operator.scalars else (*leading * (name in operator.cols), out_features)
+            self._hold(name, _tensor(name, value, own, **placement))
 
-    def forward(self, a: Tensor, /, **operands: Any) -> Results:
-        return self._operator.apply(a, self.weight, self._with_held(operands), True)
+    def forward(self, a: Tensor, ends: Tensor | None = None, /, **operands: Any) -> Results:
+        return self._operator.apply(a, self.weight, self._with_held(operands), True, ends)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, {self._operator.text!r}"

@@ -1,6 +1,7 @@
 """Gradients that meet a format of little range, in which small ones would become 0 without a word."""
 
 import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,17 +13,21 @@ _TOP_EXPONENT = 15  # of f16
 _WAY_OUT = "train through a 16-bit result, or detach the 8-bit tensor"
 
 
-def scaled_f16_product(gradient: Tensor, matrix: Tensor) -> Tensor:
+def rounded(gradient: Tensor, dtype: torch.dtype) -> Tensor:
+    return checked_cast(gradient, dtype) if dtype.itemsize == 1 else gradient.to(dtype)
+
+
+def scaled_f16_product(gradient: Tensor, matrix: Tensor, multiply: Callable[..., Tensor] = torch.matmul) -> Tensor:
     """An f32 gradient times an f16 matrix, in f16. The gradient is scaled as far up as no sum can overflow."""
     if not (gradient.numel() and matrix.numel()):
-        return gradient.half() @ matrix
+        return multiply(gradient.half(), matrix)
     scale = f16_scale(gradient, matrix)
-    return (((gradient * scale).half() @ matrix).float() / scale).half()
+    return (multiply((gradient * scale).half(), matrix).float() / scale).half()
 
 
 def f16_scale(gradient: Tensor, matrix: Tensor) -> Tensor:
     largest = torch.linalg.vector_norm(gradient.detach(), torch.inf)
-    growth = torch.linalg.vector_norm(matrix.detach(), 1, 0, dtype=torch.float32).amax().clamp(min=1)
+    growth = torch.linalg.vector_norm(matrix.detach(), 1, -2, dtype=torch.float32).amax().clamp(min=1)
     exponent = (_TOP_EXPONENT - (largest * growth).log2().ceil()).nan_to_num(0, 0, 0)
     return exponent.clamp(-126, 126).exp2()
 

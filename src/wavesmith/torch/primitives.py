@@ -27,7 +27,7 @@ class Work(NamedTuple):
     batches: int | None  # None unless each must start a tile of its own
     ends: Any = None  # of the experts' rows. From here on, for a grouped product
     ends_step: int | None = None
-    experts: int | None = None
+    experts: Any = None  # how many
     expert_strides: tuple[int | None, ...] = ()  # for each operand; None if the experts share it
 
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wavesmith.formats import E2M1
 from wavesmith.language.product import Factor
@@ -26,3 +27,13 @@ def spread_scales(factor: Factor, scales: Tensor, codes: Tensor, depth: int) -> 
     if rows > 1 and scales.dim() > 1 and scales.shape[-2] > 1:
         scales = scales.repeat_interleave(rows, -2)[..., : codes.shape[-2], :]
     return scales.repeat_interleave(columns, -1)[..., :depth]
+
+
+def summed_like_scales(factor: Factor, terms: Tensor, scales: Tensor) -> Tensor:
+    """From a term for each value to the sum for each scale."""
+    assert factor.scaling
+    rows, columns = factor.scaling.extent
+    terms = pad(terms, (0, -terms.shape[-1] % columns)).unflatten(-1, (-1, columns)).sum(-1)
+    if rows > 1 and terms.dim() > 1:
+        terms = pad(terms, (0, 0, 0, -terms.shape[-2] % rows)).unflatten(-2, (-1, rows)).sum(-2)
+    return terms.sum_to_size(scales.shape)

@@ -1,6 +1,6 @@
 """Whole models on a GPU: wt.optimize beside eager PyTorch, torch.compile and Liger-Kernel in the same run.
 
-python -m bench.gpu_models [--tiny] [--explain] [prefill] [training] [decode] [gpt2] [waiting]
+python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2] [waiting]
 
 The models are Hugging Face's, with random bf16 weights. Results and gradients are first checked against the model in
 f32. It needs `pip install transformers liger-kernel`. --tiny runs small models on the CPU, without Liger or CUDA
@@ -9,6 +9,7 @@ graphs, to try the script: those times mean nothing.
 
 import argparse
 import copy
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -28,10 +29,13 @@ from transformers.models.llama import modeling_llama
 import wavesmith.torch as wt
 from bench.gpu_timing import seconds
 from bench.gpu_torch import peak_bytes, show
+from bench.gpu_workers import measured
 
 TINY = "--tiny" in sys.argv
 DEVICE = "cpu" if TINY else "cuda"
 COMPILERS = {"compile": torch.compile, "ours": wt.optimize}
+ROUNDS = 11
+ALONE = multiprocessing.Lock()  # the GPU holds few models in f32
 synchronize = torch.cpu.synchronize if TINY else torch.cuda.synchronize
 
 
@@ -107,40 +111,57 @@ def graphed(call: Callable) -> Callable:
     return graph.replay
 
 
-def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False) -> None:
+def kernels_of(call: Callable, count: int = 24) -> list[str]:
+    """The longest, by their time in one call."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        synchronize()
+    events = sorted(profile.key_averages(), key=lambda each: -each.self_device_time_total)
+    lines = [f"{each.self_device_time_total:9.0f} us {each.count:4} x {each.key[:110]}" for each in events[:count]]
+    return [f"{sum(each.self_device_time_total for each in events):9.0f} us in all", *lines]
+
+
+def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False) -> Callable:
+    """Prepares the contenders, which share one set of weights, and gives what measures them."""
     torch.compiler.reset()
     torch.manual_seed(0)
-    with torch.device(DEVICE):
+    with ALONE, torch.device(DEVICE):
         task = Task(make().bfloat16(), trains)
-        tokens = torch.randint(
-            task.model.config.vocab_size, (min(batch, 3), min(length, 8)) if TINY else (batch, length)
-        )
-    if "--explain" in sys.argv:
-        with torch.set_grad_enabled(trains):
-            print(wt.explain(task, tokens))
+        size = (min(batch, 3), min(length, 8)) if TINY else (batch, length)
+        tokens, wide = torch.randint(task.model.config.vocab_size, size), copy.deepcopy(task).float()
+        wanted = sampled(step(wide, list(wide.parameters()) * trains, tokens))
+        del wide
+        torch.cuda.empty_cache()
 
-    def work_of(wrap: Callable, dtype: torch.dtype | None = None) -> Callable:
-        own = copy.deepcopy(task).to(dtype)
-        return partial(step, wrap(own), list(own.parameters()) * trains, tokens)
-
-    wanted = sampled(work_of(lambda each: each, torch.float32)())
     wraps = {"eager": lambda each: each, **COMPILERS}
     if make is llama and not (TINY or in_graph):
         wraps["Liger"] = with_liger
-    work = {name: work_of(wrap) for name, wrap in wraps.items()}
-    errors = {name: error(call(), wanted) for name, call in work.items()}
-    assert errors["ours"] <= 1.25 * errors["eager"], errors
+    work, errors, parameters = {}, {}, list(task.parameters())
+    for name, wrap in wraps.items():
+        own = copy.deepcopy(task, {id(each): each for each in parameters})
+        work[name] = partial(step, wrap(own), parameters * trains, tokens)
+        errors[name] = error(work[name](), wanted)
+        torch.cuda.empty_cache()
 
-    print(f"{make.__name__}, {list(tokens.shape)}{', forward and backward' * trains}{', in a CUDA graph' * in_graph}")
-    show("error against f32", errors, "{:.2e}")
-    if not TINY:
-        show("peak MiB", {name: peak_bytes(call) / 2**20 for name, call in work.items()}, "{:.0f}")
-    times = seconds(
-        {name: graphed(call) if in_graph and not TINY else call for name, call in work.items()}, synchronize
-    )
-    show("ms", {name: each * 1e3 for name, each in times.items()})
-    show("over eager's", {name: each / times["eager"] for name, each in times.items()})
-    show("over the better peer's", {"ours": times["ours"] / min(times[name] for name in times if name != "ours")})
+    def measure() -> bool:
+        print(make.__name__, list(size), *["forward and backward"] * trains, *["in a CUDA graph"] * in_graph, sep=", ")
+        show("error against f32", errors, "{:.2e}")
+        if not TINY:
+            show("peak MiB", {name: peak_bytes(call) / 2**20 for name, call in work.items()}, "{:.0f}")
+        calls = {name: graphed(call) if in_graph and not TINY else call for name, call in work.items()}
+        times = seconds(calls, synchronize, ROUNDS)
+        show("ms", {name: each * 1e3 for name, each in times.items()})
+        show("over eager's", {name: each / times["eager"] for name, each in times.items()})
+        show("over the better peer's", {"ours": times["ours"] / min(times[name] for name in times if name != "ours")})
+        for name in [each for each in calls if each != "eager"] * ("--profile" in sys.argv):
+            print(f"  {name}:", *kernels_of(calls[name]), sep="\n", flush=True)
+        torch.cuda.empty_cache()
+        return errors["ours"] <= 1.25 * errors["eager"]
+
+    if "--explain" in sys.argv:
+        with torch.set_grad_enabled(trains):
+            print(wt.explain(task, tokens), flush=True)
+    return measure
 
 
 def wait_for(name: str) -> None:
@@ -174,7 +195,6 @@ PARTS = {
     "training": [partial(compare, llama, 2, 2048, trains=True)],
     "decode": [partial(compare, llama, *size, in_graph=True) for size in ((64, 1), (1, 256))],
     "gpt2": [partial(compare, gpt2, 8, 1024, trains=trains) for trains in (False, True)],
-    "waiting": [waiting],
 }
 
 
@@ -183,14 +203,17 @@ def main() -> None:
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--explain", action="store_true", help="also list what is fused")
-    parts = parser.parse_args().parts or list(PARTS)
-    if not set(parts) <= set(PARTS):
-        parser.error(f"the parts are {', '.join(PARTS)}")
+    parser.add_argument("--profile", action="store_true", help="also list each contender's kernels")
+    parts = parser.parse_args().parts or [*PARTS, "waiting"]
+    if not set(parts) <= {*PARTS, "waiting"}:
+        parser.error(f"the parts are {', '.join(PARTS)} and waiting")
+    are_right = measured([case for part in parts for case in PARTS.get(part, ())])
+    if "waiting" in parts:
+        waiting()
     device = "the CPU" if TINY else torch.cuda.get_device_name()
     print(device, *(f"{name} {version(name)}" for name in ("torch", "transformers")), sep=", ")
-    for part in parts:
-        for run in PARTS[part]:
-            run()
+    if not all(are_right):
+        sys.exit("error: a model's results are further from f32's than eager's are")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ ROUNDS = 21
 SAMPLE_SECONDS = 0.02  # long enough to hide the first launch and the wait at the end
 
 
-def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], None]) -> dict[str, float]:
+def seconds(
+    work: Mapping[str, Callable[[], object]], synchronize: Callable[[], None], rounds: int = ROUNDS
+) -> dict[str, float]:
     """By the host's clock."""
 
     def sample(call: Callable[[], object], repeats: int) -> float:
@@ -20,16 +22,19 @@ def seconds(work: Mapping[str, Callable[[], object]], synchronize: Callable[[], 
         synchronize()
         return (time.perf_counter() - start) / repeats
 
-    return in_turns(work, sample)
+    return in_turns(work, sample, rounds)
 
 
 def in_turns(
-    work: Mapping[str, Callable[[], object]], sample: Callable[..., float], rounds: int = ROUNDS
+    work: Mapping[str, Callable[[], object]],
+    sample: Callable[..., float],
+    rounds: int = ROUNDS,
+    length: float = SAMPLE_SECONDS,
 ) -> dict[str, float]:
     """The median time of one call of each. They take shuffled turns, since each changes the clocks for the next."""
     for call in work.values():
         sample(call, 3)
-    repeats = {name: max(3, round(SAMPLE_SECONDS / sample(call, 3))) for name, call in work.items()}
+    repeats = {name: max(3, round(length / sample(call, 3))) for name, call in work.items()}
     names, times = list(work), {name: [] for name in work}
     for turn in range(rounds):
         for name in random.Random(turn).sample(names, len(names)):

@@ -100,7 +100,7 @@ def epilogue(
     count: gl.constexpr = how.height // code.rows * (how.columns // code.columns)
     for piece in gl.static_range(count):
         place = _place(corner, piece, code, how)
-        given = (gl.convert_layout(_piece(totals, piece, 0, code, how), layout, assert_trivial=True),)
+        given: gl.tuple = (gl.convert_layout(_piece(totals, piece, 0, code, how), layout, assert_trivial=True),)
         if how.gated:
             given += (gl.convert_layout(_piece(totals, piece, 1, code, how), layout, assert_trivial=True),)
         if len(how.staged) > 0:

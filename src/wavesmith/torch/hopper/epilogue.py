@@ -10,10 +10,11 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from wavesmith.torch.hopper.layouts import in_order, load_table_once, piece_layout, pieces, sum_columns
 from wavesmith.torch.hopper.shared import copy_in, copy_out
 from wavesmith.torch.primitives import Place, Work, among, load_operand, store, swapped
+from wavesmith.torch.walking import Spot
 
 
 class Staging(NamedTuple):
-    """One team's. A matrix that the copy engine cannot address has no descriptor, and neither has any after it."""
+    """One team's."""
 
     sources: tuple[Any, ...]  # descriptors
     inboxes: tuple[Any, ...]
@@ -35,21 +36,21 @@ def _boxes(descriptors: gl.tuple) -> gl.tuple:
 
 
 @gluon.jit
-def _place(corner: gl.tuple, piece: gl.constexpr, code: gl.constexpr, how: gl.constexpr) -> "Place":
+def _place(spot: "Spot", piece: gl.constexpr, code: gl.constexpr, how: gl.constexpr) -> "Place":
     across: gl.constexpr = how.columns // code.columns
     layout: gl.constexpr = piece_layout(code.columns, how.shuffled)
-    top = corner[0].to(code.index) + piece // across * code.rows
-    left = corner[1].to(code.index) + piece % across * code.columns
+    top = spot.first_row.to(code.index) + piece // across * code.rows
+    left = spot.first_column.to(code.index) + piece % across * code.columns
     row = top + gl.arange(0, code.rows, gl.SliceLayout(1, layout))[:, None]
     column = left + gl.arange(0, code.columns, gl.SliceLayout(0, layout))[None, :]
-    return Place(top, left, gl.cast(corner[2], code.index), row, column)
+    return Place(top, left, spot.end.to(code.index), row, column, spot.matrix.to(code.index))
 
 
 @gluon.jit
-def request(corner: gl.tuple, piece: gl.constexpr, staging: "Staging", code: gl.constexpr, how: gl.constexpr) -> None:
-    """Starts the copies of a piece's staged operands. `corner` is the first row and column, and the end of the rows."""
+def request(spot: "Spot", piece: gl.constexpr, staging: "Staging", code: gl.constexpr, how: gl.constexpr) -> None:
+    """Starts the copies of a piece's staged operands."""
     if len(how.staged) > 0:
-        place = _place(corner, piece, code, how)
+        place = _place(spot, piece, code, how)
         mbarrier.expect(staging.arrived, _bytes([each.block_type for each in staging.sources]))
         for number in gl.static_range(len(how.staged)):
             start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
@@ -63,10 +64,10 @@ def _bytes(blocks: Any) -> int:
 
 @gluon.jit
 def direct_operands(
-    corner: gl.tuple, piece: gl.constexpr, earlier: gl.tuple, work: "Work", code: gl.constexpr, how: gl.constexpr
+    spot: "Spot", piece: gl.constexpr, earlier: gl.tuple, work: "Work", code: gl.constexpr, how: gl.constexpr
 ) -> gl.tuple:
     """Those that are not staged, with 0 for the others. `earlier` are those of the piece before, which may serve."""
-    place = _place(corner, piece, code, how)
+    place = _place(spot, piece, code, how)
     is_beside: gl.constexpr = piece % (how.columns // code.columns) > 0
     values: gl.tuple = ()
     for number in gl.static_range(len(work.operands)):
@@ -88,7 +89,7 @@ def direct_operands(
 def epilogue(
     totals: gl.tuple,
     operands: gl.tuple,
-    corner: gl.tuple,
+    spot: "Spot",
     tiles_done: gl.tensor,
     staging: "Staging",
     work: "Work",
@@ -99,7 +100,7 @@ def epilogue(
     layout: gl.constexpr = piece_layout(code.columns, how.shuffled)
     count: gl.constexpr = how.height // code.rows * (how.columns // code.columns)
     for piece in gl.static_range(count):
-        place = _place(corner, piece, code, how)
+        place = _place(spot, piece, code, how)
         given: gl.tuple = (gl.convert_layout(_piece(totals, piece, 0, code, how), layout, assert_trivial=True),)
         if how.gated:
             given += (gl.convert_layout(_piece(totals, piece, 1, code, how), layout, assert_trivial=True),)
@@ -111,14 +112,15 @@ def epilogue(
             else:
                 given += (operands[number],)
         if piece + 1 < count:
-            request(corner, piece + 1, staging, code, how)
-            operands = direct_operands(corner, piece + 1, operands, work, code, how)
+            request(spot, piece + 1, staging, code, how)
+            operands = direct_operands(spot, piece + 1, operands, work, code, how)
         for number in gl.static_range(len(code.partners)):
             given += (gl.convert_layout(swapped(given[code.partners[number]], place, code), layout),)
         results, terms = code.passes(given, place, work, code)
         _store(results, place, staging, work, code)
         if code.finish is not None:
-            sum_columns(terms, place.first_row // code.rows, given, place, work, code)
+            band = spot.band * (how.height // code.rows) + piece // (how.columns // code.columns)
+            sum_columns(terms, band.to(code.index), given, place, work, code)
 
 
 @gluon.constexpr_function
@@ -140,14 +142,26 @@ def _piece(
 
 @gluon.jit
 def _store(results: gl.tuple, place: "Place", staging: "Staging", work: "Work", code: gl.constexpr) -> None:
+    """The copy engine stops at the matrix's last row, but not at an expert's or a batch's."""
     sinks: gl.constexpr = len(staging.sinks)
-    if sinks > 0:
-        tma.store_wait(0)
+    if work.ends is None and work.batches is None:  # noqa: SIM114 (known when compiling)
+        _send(results, place, staging)
+    elif place.first_row + code.rows <= place.end:
+        _send(results, place, staging)
+    else:
         for number in gl.static_range(sinks):
-            staging.outboxes[number].store(results[number].to(staging.sinks[number].dtype, bitcast=True))
-        hopper.fence_async_shared()
-        for number in gl.static_range(sinks):
-            start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
-            copy_out(staging.sinks[number], start, staging.outboxes[number])
+            store(work.results[number], results[number], place, work, code)
     for number in gl.static_range(sinks, len(results)):
         store(work.results[number], results[number], place, work, code)
+
+
+@gluon.jit
+def _send(results: gl.tuple, place: "Place", staging: "Staging") -> None:
+    if len(staging.sinks) > 0:
+        tma.store_wait(0)
+        for number in gl.static_range(len(staging.sinks)):
+            staging.outboxes[number].store(results[number].to(staging.sinks[number].dtype, bitcast=True))
+        hopper.fence_async_shared()
+        for number in gl.static_range(len(staging.sinks)):
+            start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
+            copy_out(staging.sinks[number], start, staging.outboxes[number])

@@ -1,16 +1,26 @@
 """What the kernel's parts share: its constants, and the copy engine."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import triton.experimental.gluon.language as gl
-from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
-from wavesmith.torch.primitives import Constants, Work
+from wavesmith.torch.primitives import Constants
 
 copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # the names in Triton 3.9, and in 3.6
 copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
+SCALED_ROWS = 128  # of w, that share a scale
+
+
+class Scales(NamedTuple):
+    """A factor's, with a value for each step of K."""
+
+    pointer: Any
+    offset: int
+    apart: int  # the strides of experts or batches, of rows, and of steps
+    down: int
+    along: int
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,11 @@ class Pipeline(Constants):
     rows: int  # of a tile
     columns: int  # of the results that a tile gives
     together: int  # bands of tiles whose programs run side by side
+    batched: bool  # each batch has its own w
+    stacked: bool  # or each expert
     parts: int  # copies that bring a stage of w: the gate and the up, or two halves
     gated: bool
     promotes: bool  # each step's sum is added to the total apart, since Hopper sums fp8 in fewer bits than f32
-    a_scaled_rows: int  # that share a scale, or 0
     a_transposed: bool  # it lies with K as its slow axis
     w_transposed: bool
     a_layout: Any  # in shared memory, as one matrix
@@ -36,16 +47,3 @@ class Pipeline(Constants):
     shuffled: bool
     staged: tuple[int, ...]  # the operands that come through the copy engine
     warms: int  # the steps in which those are brought to the L2 cache
-
-
-@gluon.jit
-def tile_count(work: "Work", how: gl.constexpr) -> gl.tensor:
-    return (work.rows + how.rows - 1) // how.rows * ((work.columns + how.columns - 1) // how.columns)
-
-
-@gluon.jit
-def locate(tile: gl.tensor, work: "Work", how: gl.constexpr) -> gl.tuple:
-    down, across = (work.rows + how.rows - 1) // how.rows, (work.columns + how.columns - 1) // how.columns
-    block, within = tile // (how.together * across), tile % (how.together * across)
-    height = gl.minimum(down - block * how.together, how.together)
-    return (block * how.together + within % height) * how.rows, within // height * how.columns, gl.to_tensor(work.rows)

@@ -8,8 +8,11 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from wavesmith.torch.hopper.epilogue import Staging, direct_operands, epilogue, request
 from wavesmith.torch.hopper.layouts import accumulator_layout
 from wavesmith.torch.hopper.loader import Ring
-from wavesmith.torch.hopper.shared import locate, tile_count
+from wavesmith.torch.hopper.shared import SCALED_ROWS
 from wavesmith.torch.primitives import Work
+from wavesmith.torch.walking import Spot, first_cursor, locate, tile_count
+
+_SCALED_ROWS = gl.constexpr(SCALED_ROWS)
 
 
 @gluon.jit
@@ -27,26 +30,33 @@ def multiply(
     apart: gl.constexpr = how.teams if how.takes_turns else 1  # of the program's tiles
     share: gl.constexpr = 0 if how.takes_turns else team
     first: gl.constexpr = team - share
-    done = 0
-    for tile in range(gl.program_id(0) + first * gl.num_programs(0), tile_count(work, how), apart * gl.num_programs(0)):
-        first_row, first_column, end = locate(tile, work, how)
-        corner = first_row + share * how.height, first_column, end
-        count = (done * apart + first) * steps  # the stages that were filled before this tile's
-        request(corner, 0, staging, code, how)
-        if how.takes_turns:
-            mbarrier.wait(turns.index(team), (done + team + 1) & 1)
-        if how.promotes:
-            totals = _promoted(count, share, corner, ring, scales, work, how)
+    seen, done, cursor = 0, 0, first_cursor()
+    tiles = tile_count(work, how.rows, how.columns)
+    for tile in range(gl.program_id(0) + first * gl.num_programs(0), tiles, apart * gl.num_programs(0)):
+        whole, cursor = locate(tile, cursor, work, how.rows, how.columns, how.together, how.batched)
+        band = whole.band * (how.rows // how.height) + share
+        spot = Spot(whole.matrix, band, whole.first_row + share * how.height, whole.end, whole.first_column)
+        count = (seen * apart + first) * steps  # the stages that were filled before this tile's
+        seen += 1  # noqa: SIM113
+        if work.ends is not None and share > 0 and spot.first_row >= spot.end:
+            for step in range(steps):  # the other team has the tensor cores to itself
+                mbarrier.arrive(ring.empty.index(_stage(count + step, share, ring, how)[0]))
         else:
-            total = _started(count, share, ring, how)
-        if how.takes_turns:
-            mbarrier.arrive(turns.index(1 - team))
-        operands = direct_operands(corner, 0, None, work, code, how)  # while the last step runs
-        if not how.promotes:
-            totals = (hopper.warpgroup_mma_wait(0, deps=[total]),)
-            mbarrier.arrive(ring.empty.index((count + steps - 1) % how.stages))
-        epilogue(totals, operands, corner, done, staging, work, code, how)
-        done += 1  # noqa: SIM113
+            request(spot, 0, staging, code, how)
+            if how.takes_turns:
+                mbarrier.wait(turns.index(team), (done + team + 1) & 1)
+            if how.promotes:
+                totals = _promoted(count, share, spot, ring, scales, work, how)
+            else:
+                total = _started(count, share, ring, how)
+            if how.takes_turns:
+                mbarrier.arrive(turns.index(1 - team))
+            operands = direct_operands(spot, 0, None, work, code, how)  # while the last step runs
+            if not how.promotes:
+                totals = (hopper.warpgroup_mma_wait(0, deps=[total]),)
+                mbarrier.arrive(ring.empty.index((count + steps - 1) % how.stages))
+            epilogue(totals, operands, spot, done, staging, work, code, how)
+            done += 1
     tma.store_wait(0)
 
 
@@ -110,7 +120,7 @@ def _started(first: gl.tensor, share: gl.constexpr, ring: "Ring", how: gl.conste
 def _promoted(
     first: gl.tensor,
     share: gl.constexpr,
-    corner: gl.tuple,
+    spot: "Spot",
     ring: "Ring",
     scales: gl.tuple,
     work: "Work",
@@ -123,33 +133,45 @@ def _promoted(
     totals: gl.tuple = ()
     for _part in gl.static_range(how.parts):
         totals += (zeros,)
-    coming = _scales(0, corner, scales, layout, work, how)
+    coming = _scales(0, spot, scales, layout, work, how)
     for step in range(steps):
-        own, coming = coming, _scales(gl.minimum(step + 1, steps - 1), corner, scales, layout, work, how)
-        slot, left = _stage(first + step, share, ring, how)
+        own, coming = coming, _scales(gl.minimum(step + 1, steps - 1), spot, scales, layout, work, how)
         added: gl.tuple = ()
         for part in gl.static_range(how.parts):
+            # Waiting again keeps ptxas from starting a part before the last one's registers are free, and spilling.
+            slot, left = _stage(first + step, share, ring, how)
             right = _right(slot, part, how.parts, ring, how)
             term = hopper.warpgroup_mma(left, right, zeros, use_acc=False, is_async=True)
             term = hopper.warpgroup_mma_wait(0, deps=[term])
             if part == how.parts - 1:
                 mbarrier.arrive(ring.empty.index(slot))
-            added += (totals[part] + (term * (own[0] * own[1 + part]) if len(own) > 0 else term),)
+            added += (_added(totals[part], term, own[0] * own[1 + part] if len(own) > 0 else gl.to_tensor(1.0)),)
         totals = added
     return totals
 
 
 @gluon.jit
+def _added(total: gl.tensor, term: gl.tensor, scale: gl.tensor) -> gl.tensor:
+    """LLVM would put a plain sum off until the next part has started."""
+    return gl.inline_asm_elementwise(
+        "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [term, scale, total], gl.float32, False, 1
+    )
+
+
+@gluon.jit
 def _scales(
-    step: gl.tensor, corner: gl.tuple, scales: gl.tuple, layout: gl.constexpr, work: "Work", how: gl.constexpr
+    step: gl.tensor, spot: "Spot", scales: gl.tuple, layout: gl.constexpr, work: "Work", how: gl.constexpr
 ) -> gl.tuple:
-    """Those of the team's rows, and one for each part of w. `scales` has a pointer and two strides for each."""
+    """Those of the team's rows, and one for each part of w."""
     found: gl.tuple = ()
     if len(scales) > 0:
-        row = gl.minimum(corner[0] + gl.arange(0, how.height, gl.SliceLayout(1, layout)), corner[2] - 1)
-        found += (gl.load(scales[0][0] + row // how.a_scaled_rows * scales[0][1] + step * scales[0][2])[:, None],)
+        row = gl.minimum(spot.first_row + gl.arange(0, how.height, gl.SliceLayout(1, layout)), spot.end - 1)
+        found += (gl.load(scales[0].pointer + row * scales[0].down + step * scales[0].along)[:, None],)
         for part in gl.static_range(how.parts):
-            pointer, down, along = scales[1 + part if how.gated else 1]
-            column = gl.minimum(corner[1] + (0 if how.gated else part * how.width // how.parts), work.columns - 1)
-            found += (gl.load(pointer + column // 128 * down + step * along),)
+            own = scales[1 + part if how.gated else 1]
+            column = spot.first_column + (0 if how.gated else part * how.width // how.parts)
+            block = gl.minimum(column, work.columns - 1) // _SCALED_ROWS
+            found += (
+                gl.load(own.pointer + own.offset + spot.matrix * own.apart + block * own.down + step * own.along),
+            )
     return found

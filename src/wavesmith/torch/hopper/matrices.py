@@ -1,0 +1,81 @@
+"""A job's tensors as the copy engine sees them. Each function raises Unaligned where it could not."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import triton.experimental.gluon.language as gl
+
+from wavesmith.torch.arguments import ALIGNMENT, Descriptor, Pointer
+from wavesmith.torch.launches import Unaligned
+
+SWIZZLE = 128  # bytes, at most
+
+
+class Stack(NamedTuple):
+    """Of matrices, one for each expert or batch."""
+
+    count: int
+    stride: int
+
+
+class Blocks(NamedTuple):
+    """How a factor's stages are copied."""
+
+    descriptor: Descriptor
+    transposed: bool
+
+    @property
+    def layout(self) -> Any:
+        """Of a stage, as one matrix."""
+        return _layout(self.descriptor.block[-1], self.descriptor.base.dtype.itemsize, 2)
+
+
+def described(base: Pointer, shape: list[int], strides: list[int], block: list[int], offset: int = 0) -> Descriptor:
+    """`offset` counts elements."""
+    size = base.dtype.itemsize
+    steps = [*strides[:-1], block[-1]]
+    is_aligned = (
+        all(n > 0 and n * size % ALIGNMENT == 0 for n in steps) and (base.address + offset * size) % ALIGNMENT == 0
+    )
+    if not (is_aligned and strides[-1] == 1 and all(0 < n < 2**31 for n in shape)):
+        raise Unaligned
+    return Descriptor(base, shape, strides, block, _layout(block[-1], size, len(block)), offset * size)
+
+
+def factor(
+    base: Pointer, shape: list[int], strides: list[int], block: list[int], offset: int = 0, stack: Stack | None = None
+) -> Blocks:
+    """Of [rows, K]. The tensor cores take K as the slow axis only of 16-bit formats."""
+    if transposed := strides[-1] != 1 and base.dtype.itemsize == 2:
+        shape, strides, block = shape[::-1], strides[::-1], block[::-1]
+    if stack:
+        shape, strides, block = [stack.count, *shape], [stack.stride, *strides], [1, *block]
+    return Blocks(described(base, shape, strides, block, offset), transposed)
+
+
+def shuffled(w: Blocks) -> Blocks:
+    """A view of w that gives a thread four neighbouring columns, so that its bytes fill a register.
+
+    Of 16 columns, thread q holds 2q + e + 8j for e and j below 2. This view puts row 4q + 2j + e of w there.
+    """
+    own = w.descriptor
+    if w.transposed or len(own.shape) > 2 or own.shape[0] % 16 or own.block[0] % 16:
+        raise Unaligned
+    (rows, depth), (row, step), (height, width) = own.shape, own.strides, own.block
+    view = replace(
+        own,
+        shape=[rows // 16, 2, 4, 2, depth],
+        strides=[16 * row, 2 * row, 4 * row, row, step],
+        block=[height // 16, 2, 4, 2, width],
+        layout=_layout(width, own.base.dtype.itemsize, 5),
+    )
+    return Blocks(view, transposed=False)
+
+
+@cache
+def _layout(width: int, element_bytes: int, rank: int) -> Any:
+    if width * element_bytes < 32:
+        raise Unaligned
+    swizzle = min(width * element_bytes, SWIZZLE)
+    return gl.NVMMASharedLayout(swizzle_byte_width=swizzle, element_bitwidth=8 * element_bytes, rank=rank)

@@ -131,7 +131,7 @@ def test_a_cuda_graph_of_two_plain_linears_keeps_their_order():
 
 
 @on_gpu
-def test_tuned_linears_are_right_and_allocate_only_their_results():
+def test_large_linears_are_right_and_allocate_only_their_results():
     a, w = (torch.randint(-3, 4, (rows, 1000), device="cuda").half() for rows in (3000, 2064))
     op = wt.linear("relu(x)", out="f16")
     want = (a.double() @ w.double().T).relu().half()
@@ -151,32 +151,6 @@ def test_more_than_two_to_the_31_elements():
     a, w = x[:, -16:].half(), x[: 2**15 - 1, :16].half()
     y = wt.linear("x + r", out="i8")(a, w, r=x[:, 1:])
     assert y[-1, -2:].tolist() == [23, 29] and y[:-1].min() == y[:-1].max() == 17
-
-
-@on_gpu
-@pytest.mark.parametrize("depth", [8, 64, 520])
-@pytest.mark.parametrize("out", ["i8", "f16,i8"])
-def test_every_tile_gives_the_same(monkeypatch, depth, out):
-    from wavesmith.torch import gpu
-
-    def check_each(launches, run):
-        assert len(launches) > 2
-        for launch in launches:
-            results = [torch.full_like(each, 99) for each in want]
-            launch([a, w, bias, token[:, None], residual], results)
-            assert_close(results, want, rtol=0, atol=0, msg=str(launch.tile))
-        tried.extend(launches)
-        return launches[0]
-
-    rows, columns, tried = 4133, 1296, []
-    shapes = (rows, depth), (columns, depth), (columns,), (rows,), (rows, columns)
-    a, w, bias, token, residual = (torch.randint(-1, 2, shape, device="cuda").half() for shape in shapes)
-    y = (a @ w.T + bias) * token[:, None] + residual
-    want = [y, y.relu().char()] if "," in out else [y.char()]
-    monkeypatch.setattr(gpu, "fastest", check_each)
-    op = wt.linear("y = (x + b) * t + r; y" + ", relu(y)" * ("," in out), out=out, cols="b", rows="t")
-    op(a, w, b=bias, t=token, r=residual)
-    assert tried
 
 
 @on_gpu

@@ -1,55 +1,126 @@
 """Which kernel and tile a linear gets."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from hashlib import sha256
 from itertools import islice
 
 import torch
-import triton
 from triton.runtime import OutOfResources, driver
 
 from wavesmith.errors import Error
+from wavesmith.language.operation import Operation
+from wavesmith.torch import tuning
+from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.detours import pair_width
+from wavesmith.torch.estimates import Load, ranked
 from wavesmith.torch.launches import Job, Launch, Unaligned, traffic
+from wavesmith.torch.layout import next_power_of_2
 from wavesmith.torch.linear_launch import LinearLaunch
 from wavesmith.torch.support import TRITON
-from wavesmith.torch.tiles import WORTH_TUNING, Tile, fastest, last_resort, linear_tiles, overlapped_tiles
+from wavesmith.torch.tiles import HOPPER_TILES, Tile, last_resort, linear_tiles
 
-_TUNED: dict[Hashable, Tile] = {}
+_WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
+_MOST_TIMED = 6
 
 
 def linear_launch(job: Job) -> Launch:
-    operation, (a, w), target = job.operation, job.tensors[:2], job.operation.target
-    rows = a.shape[:-1].numel() if w.dim() == 2 else job.height // (max(len(w), 1) if operation.grouped else 1)
-    is_scaled = bool(operation.product and operation.product.is_scaled)  # it has second accumulators
-    layouts = [(t.dtype, t.dim(), t.stride()[-1:] == (1,), t.data_ptr() % 16) for t in job.tensors]
-    key = (operation, job.device, triton.next_power_of_2(rows), w.shape, job.pairs, *layouts)
-    narrowest = max(operation.group, pair_width(operation, job.pairs) or 0)
-    lowest = min(operation.quantizer.extent.rows, job.height) if operation.quantizer else 1
-    found = linear_tiles(rows, 4 if is_scaled else a.element_size(), len(operation.products) > 1, narrowest, target)
-    is_plain = len(operation.products) == 1 and not (operation.quantizer or operation.amax) and a.element_size() == 2
-    if is_plain and not operation.grouped and _runs_hopper_kernel():
-        moved = traffic(operation)
-        found = [*overlapped_tiles(rows, moved.written == 1 and not (moved.column_sums or operation.rope)), *found]
-    found = [tile for tile in found if tile.rows >= lowest and tile.columns >= narrowest]
-    is_small = a.numel() + w.numel() + rows * w.shape[-2] < WORTH_TUNING
-    sums = any(each.partial for each in operation.outputs)  # another tile would add in another order
-    tunes = not (is_small or sums or key in _TUNED or torch.cuda.is_current_stream_capturing())
-    found = [*(tile for tile in [_TUNED.get(key)] if tile in found), *found[:: -1 if is_small else 1]]
-    choices = list(islice(_that_fit(job, found), None if tunes else 1))
-    choices = choices or list(_that_fit(job, [last_resort(a.element_size(), triton.next_power_of_2(lowest))]))
-    if not choices:
-        raise Error(f"no tile of this linear fits the shared memory of {target}; use fewer or narrower results")
-    if len(choices) == 1:
-        return choices[0]
-    best = fastest(choices, lambda launch: launch(job.tensors, job.results))
-    _TUNED[key] = best.tile
+    """The estimates were fitted to an H100, so other chips time their tiles unasked."""
+    found, (a, w), key = candidates(job), job.tensors[:2], _key(job)
+    if any(each.partial for each in job.operation.outputs):  # another tile would add in another order
+        return _fitting(job, found, 1)[0]
+    if (tuned := tuning.recalled(key)) in found:
+        return _fitting(job, [tuned, *found], 1)[0]
+    is_large = a.numel() + w.numel() + _rows(job) * w.shape[-2] >= _WORTH_TUNING
+    is_wanted = os.environ.get("WAVESMITH_TUNE", "").strip().lower() in ("1", "true", "yes", "on") or not _is_hopper()
+    if not (is_large and is_wanted) or torch.cuda.is_current_stream_capturing():
+        return _fitting(job, found, 1)[0]
+    best = tuning.fastest(_fitting(job, found, _MOST_TIMED), lambda launch: launch(job.tensors, job.results))
+    tuning.remember(key, best.tile)
     return best
 
 
-def _runs_hopper_kernel() -> bool:
+def candidates(job: Job) -> list[Tile]:
+    """The likeliest to win comes first. The last fits any chip."""
+    operation, product, (a, w) = job.operation, job.operation.product, job.tensors[:2]
+    assert product
+    rows, sides, size, moved = _rows(job), len(product.names), a.element_size(), traffic(operation)
+    narrowest = max(operation.group, pair_width(operation, job.pairs) or 0)
+    lowest = min(operation.quantizer.extent.rows, job.height) if operation.quantizer else 1
+    load = Load(
+        rows=rows,
+        columns=job.shape[-1] * sides,
+        depth=a.shape[-1] * size,
+        matrices=w.shape[:-2].numel(),
+        is_ragged=operation.grouped,
+        promotes=size == 1 and (product.is_scaled or not product.fast),
+        moved=(moved.read + moved.written) / sides,
+        multiprocessors=properties_of_device()["multiprocessor_count"],
+    )
+    portable = linear_tiles(rows, 4 if product.is_scaled else size, sides > 1, narrowest, operation.target)
+    found = ranked(tuple(portable), load)
+    if _suits_hopper_kernel(operation):
+        found = [*ranked(HOPPER_TILES, load), *found]
+        if moved.written == 1 and not (moved.column_sums or operation.rope):
+            found.insert(0, found[0]._replace(shuffled=True))
+    found = [tile for tile in found if tile.rows >= lowest and tile.columns >= narrowest * sides]
+    return [*found, last_resort(size, next_power_of_2(lowest))]
+
+
+def _rows(job: Job) -> int:
+    """That meet one w: for experts, their mean."""
+    a, w = job.tensors[:2]
+    if w.dim() == 2:
+        return a.shape[:-1].numel()
+    return max(job.height // (max(len(w), 1) if job.operation.grouped else 1), 1)
+
+
+def _key(job: Job) -> str:
+    """A tile serves all the rows up to a power of two."""
+    layouts = [(each.dim(), each.stride()[-1:] == (1,), each.data_ptr() % 16) for each in job.tensors]
+    return f"{_name(job.operation)} {next_power_of_2(_rows(job))} {tuple(job.tensors[1].shape)} {job.pairs} {layouts}"
+
+
+@lru_cache(maxsize=1024)
+def _name(operation: Operation) -> str:
+    program, product = operation.program, operation.product
+    formats = [each.fmt.name for each in operation.tensors]
+    said = program.text, str(program.precision), program.rounding, operation.rows, operation.cols, formats
+    return sha256(repr((*said, product and (product.describe(), product.fast), operation.group)).encode()).hexdigest()
+
+
+def _is_hopper() -> bool:
+    return _architecture(driver.active, driver.active.get_current_device()) == 90
+
+
+@lru_cache(maxsize=64)
+def _architecture(active: object, _device: int) -> object:
+    return driver.active.get_current_target().arch
+
+
+def _suits_hopper_kernel(operation: Operation) -> bool:
     """No other chip has its matrix instructions, and Gluon's interface changes between Triton's releases."""
-    return driver.active.get_current_target().arch == 90 and TRITON <= (3, 9)
+    assert operation.product
+    scalings = [each.scaling.name for each in operation.product.factors if each.scaling]
+    has_format = all(fmt.name in ("f16", "bf16", "e4m3fn", "e5m2") for fmt in operation.dtypes)
+    is_known = has_format and scalings in ([], ["group", "block"]) and not (operation.quantizer or operation.amax)
+    return is_known and TRITON <= (3, 9) and _is_hopper()
+
+
+def _fitting(job: Job, tiles: Sequence[Tile], most: int) -> list[Launch]:
+    launches = list(islice(_that_fit(job, tiles), most))
+    if not launches:
+        cause = f"no tile of this linear fits the shared memory of {job.operation.target}"
+        raise Error(f"{cause}; use fewer or narrower results")
+    return launches
+
+
+def _that_fit(job: Job, tiles: Sequence[Tile]) -> Iterator[Launch]:
+    for tile in tiles:
+        with suppress(OutOfResources, Unaligned):
+            yield launch_with(job, tile)
 
 
 def launch_with(job: Job, tile: Tile) -> Launch:
@@ -58,9 +129,3 @@ def launch_with(job: Job, tile: Tile) -> Launch:
     from wavesmith.torch.hopper.launch import HopperLaunch
 
     return HopperLaunch(job, tile, pair_width(job.operation, job.pairs) or 0)
-
-
-def _that_fit(job: Job, choices: Sequence[Tile]) -> Iterator[Launch]:
-    for tile in choices:
-        with suppress(OutOfResources, Unaligned):
-            yield launch_with(job, tile)

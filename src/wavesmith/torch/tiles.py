@@ -1,25 +1,14 @@
-"""The tiles that kernels may use, and the choice among a linear's by timing them."""
+"""The tiles that kernels may use."""
 
-from collections.abc import Callable, Sequence
-from random import Random
-from statistics import median
-from typing import NamedTuple, TypeVar
-
-import torch
+from typing import NamedTuple
 
 from wavesmith.language.shapes import Extent
 from wavesmith.targets import Target
 from wavesmith.torch.layout import cdiv, next_power_of_2
 from wavesmith.torch.support import uses_matrix_unit
 
-Choice = TypeVar("Choice")
-
 ELEMENTWISE_THREADS = 256
 NARROWEST = 8  # columns: what one block of assembly may take
-WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
-_ROUNDS, _LAUNCHES = 11, 4
-_NOISE = 1.02
-_HEAD_START = 1_000_000  # clocks
 
 
 class Tile(NamedTuple):
@@ -121,7 +110,19 @@ _NVIDIA = [
     Tile(128, 128, 128, 4, 3, per_multiprocessor=2),
     Tile(128, 128, 128, 8, 4),
     Tile(64, 128, 128, 4, 3, per_multiprocessor=2),
+    Tile(64, 64, 256, 4, 3, per_multiprocessor=2),
+    Tile(64, 32, 256, 4, 4, per_multiprocessor=2),
 ]
+HOPPER_TILES = (
+    Tile(128, 256, 128, 4, 4, teams=2),
+    Tile(128, 256, 128, 4, 3, teams=2),
+    Tile(128, 128, 128, 4, 6, teams=2),
+    Tile(128, 64, 128, 4, 8, teams=2),
+    Tile(64, 256, 128, 4, 5, teams=1),
+    Tile(64, 128, 128, 4, 8, teams=1),
+    Tile(64, 64, 128, 4, 12, teams=1),
+    Tile(64, 32, 128, 4, 16, teams=1),
+)
 _AMD = [
     Tile(128, 128, 128, 4, 2, per_multiprocessor=2),
     Tile(256, 256, 128, 8, 2),
@@ -131,7 +132,7 @@ _AMD = [
 
 
 def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target: Target) -> list[Tile]:
-    """The tiles that suit a linear, largest first."""
+    """The tiles that suit the portable linear."""
     tiles = _FEW_ROWS if rows <= 32 else _AMD if target.is_amd else _NVIDIA
     if target.is_amd:  # deeper pipelines do not fit the LDS
         tiles = [tile._replace(stages=2) for tile in tiles]
@@ -141,35 +142,6 @@ def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target:
     return [t for t in tiles if not (gated and t.halves) and t.columns // (1 + (gated or t.halves)) >= group]
 
 
-def overlapped_tiles(rows: int, shuffles: bool) -> list[Tile]:
-    """`shuffles` suits one result of bytes. The smaller tiles leave shared memory for wider ones."""
-    shapes = [(256, 4), (256, 3), (128, 4)] if rows > 64 else []
-    tiles = [Tile(128, columns, 128, 4, stages, teams=2) for columns, stages in shapes]
-    return [tiles[0]._replace(shuffled=True), tiles[0]] if tiles and shuffles else tiles
-
-
 def last_resort(element_bytes: int, rows: int) -> Tile:
     """Fits any chip, and holds a gated group. Triton multiplies no fewer than 16 elements, or 32 bytes, at a time."""
     return Tile(max(rows, 32), 256, max(32, 16 * element_bytes), 8 if rows > 32 else 4, 1, per_multiprocessor=2)
-
-
-def fastest(choices: Sequence[Choice], run: Callable[[Choice], None]) -> Choice:
-    """Timed in shuffled turns, since each changes the clocks for the next. Among equals the first wins."""
-    events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in choices]
-    for turn in range(_ROUNDS):
-        for number in Random(turn).sample(range(len(choices)), len(choices)):
-            events[number].append(_timed(run, choices[number]))
-    torch.cuda.current_stream().synchronize()
-    medians = [median(start.elapsed_time(end) for start, end in pairs) for pairs in events]
-    return next(choice for choice, time in zip(choices, medians, strict=True) if time <= _NOISE * min(medians))
-
-
-def _timed(run: Callable[[Choice], None], choice: Choice) -> tuple[torch.cuda.Event, torch.cuda.Event]:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    # The launches queue up meanwhile, so a short kernel is timed and not Python.
-    torch.cuda._sleep(_HEAD_START)  # noqa: SLF001
-    start.record()
-    for _ in range(_LAUNCHES):
-        run(choice)
-    end.record()
-    return start, end

@@ -15,7 +15,7 @@ from wavesmith.torch.hopper import kernel
 from wavesmith.torch.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor, shuffled
 from wavesmith.torch.hopper.shared import SCALED_ROWS, Pipeline, Scales
 from wavesmith.torch.launches import Job, Launch, Unaligned
-from wavesmith.torch.layout import expert_stride
+from wavesmith.torch.layout import cdiv, expert_stride
 from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
@@ -47,7 +47,7 @@ class HopperLaunch(Launch):
         a, weights = self._a(job.tensors[0]), self._weights(job, product)
         staged, sunk = self._staged(job), self._sunk(job)
         piece = self._piece([*(self._first + number for number in staged), *sunk], narrowest)
-        width, bands = tile.columns // (1 + gated), -(-job.height // tile.rows)
+        width, bands = tile.columns // (1 + gated), cdiv(job.height, tile.rows)
         pipeline = Pipeline(
             depth=depth,
             step=self._step,
@@ -70,7 +70,7 @@ class HopperLaunch(Launch):
             w_layout=weights[0].layout,
             shuffled=tile.shuffled,
             staged=staged,
-            warms=min(tile.warms, tile.rows // 8, 1 << (-(-depth // self._step)).bit_length() - 1) * bool(staged),
+            warms=min(tile.warms, tile.rows // 8, 1 << (cdiv(depth, self._step)).bit_length() - 1) * bool(staged),
         )
         arguments = (
             self._work(),
@@ -82,12 +82,12 @@ class HopperLaunch(Launch):
             self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=_SINKS)),
             pipeline,
         )
-        self.parts = Parts(-(-columns // piece), bands * tile.rows // _PIECE_ROWS)
-        down = bands * self._batches if self._batches else -(-rows // tile.rows)
+        self.parts = Parts(cdiv(columns, piece), bands * tile.rows // _PIECE_ROWS)
+        down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
         down += len(job.tensors[1]) * operation.grouped  # at most
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
         self.compiled = self._compile(kernel.linear, arguments)
-        self.starts = [self.compiled.bound(arguments, min(down * -(-columns // width), resident))]
+        self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, width), resident))]
 
     def _row_stride(self, steps: Sequence[int] | None) -> int:
         """One for all the leading dimensions."""

@@ -1,0 +1,168 @@
+"""Every tile of both linear kernels, on whole numbers, whose results are exact in any order."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from triton_stand_in import operators_on
+
+import wavesmith.torch as wt
+from wavesmith.targets import SM_90
+from wavesmith.torch import choosing, gpu, shortcut
+
+on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")]
+M, N, K = 2101, 2576, 528  # more tiles than programs, and none of them whole
+FP8 = torch.float8_e4m3fn
+
+
+def case_of(device):
+    """Each gives its results, and float64's."""
+
+    def whole(*shape, dtype=torch.float16):
+        return torch.randint(-1, 2, shape, device=device).to(dtype)
+
+    def powers(*shape):
+        return torch.randint(-1, 2, shape, device=device).float().exp2()
+
+    def product(a, w):
+        return a.double() @ w.double().mT
+
+    def residual(m=M, k=K):
+        a, w, b, t, r = whole(m, k), whole(N, k), whole(N), whole(m), whole(m, N)
+        y = (product(a, w) + b) * t[:, None] + r
+        op = wt.linear("y = (x + b) * t + r; y, relu(y)", out="f16,i8", cols="b", rows="t")
+        return op(a, w, b=b, t=t, r=r), (y, y.relu())
+
+    def few_rows():
+        return residual(m=5)
+
+    def one_step():
+        return residual(k=8)
+
+    def to_bytes():
+        a, w, r = whole(M, K), whole(N, K), whole(M, N, dtype=torch.int8)
+        return [wt.linear("x + r", out="i8")(a, w, r=r)], [product(a, w) + r]
+
+    def transposed():
+        a, w, g, u = whole(K, M + 3), whole(K, N), whole(M + 3, N), whole(M + 3, N)
+        x = product(a.T, w.T)
+        op = wt.linear("x * g, x * u, x + g, x - u", out="f16", transposed="a,w")
+        return op(a, w, g=g, u=u), (x * g, x * u, x + g, x - u)
+
+    def unaligned_results():
+        a, w, r = whole(M, K), whole(1001, K), whole(M, 1001)
+        return [wt.linear("x + r", out="f16")(a, w, r=r)], [product(a, w) + r]
+
+    def two_weights():
+        a, gate, up = whole(M, K), whole(K, N).T, whole(K, N).T
+        x, y = product(a, gate), product(a, up)
+        return wt.linear("relu(gate) - up, gate, up", out="f16")(a, (gate, up)), (x.relu() - y, x, y)
+
+    def interleaved():
+        a, w = whole(M, K), whole(2 * N, K)
+        x = product(a, w)
+        op = wt.linear("relu(gate) - up", out="f32", gate_layout="interleaved")
+        return [op(a, w)], [x[:, ::2].relu() - x[:, 1::2]]
+
+    def sums():
+        a, w, r = whole(3, 700, K), whole(N, K), whole(3, 700, N)
+        h = product(a, w) + r
+        op = wt.linear("h = x + r; h, row_sum(h * h), col_sum(h)", out="f16,f32,f32")
+        return op(a, w, r=r), (h, (h * h).sum(-1), h.sum(-2))
+
+    def rope():
+        a, w, cos, sin = whole(3, 700, K), whole(2560, K), whole(700, 32), whole(700, 32)
+        x, y = product(a, w).unflatten(-1, (-1, 2, 32)).unbind(-2)
+        c, s = cos[:, None], sin[:, None]
+        want = torch.stack([x * c - y * s, y * c + x * s], -2).flatten(-3)
+        return [wt.linear("rope(x, c, s, head=64)", out="f16")(a, w, c=cos, s=sin)], [want]
+
+    def batches():
+        a, w, r = whole(5, 333, K), whole(5, N, K), whole(5, 333, N)
+        return [wt.linear("x + r", out="f16")(a, w, r=r)], [product(a, w) + r]
+
+    sizes = [0, 1, 64, 700, 0, 0, 129, 1007, 200]
+    ends = torch.tensor(sizes, device=device).cumsum(0)
+
+    def experts():
+        a, w, b, r = whole(M, K), whole(9, 2 * 1296, K), whole(9, 1296), whole(M, 1296)
+        gate, up = torch.cat(list(map(product, a.split(sizes), w))).chunk(2, -1)
+        op = wt.linear("relu(gate + b) - up + r", out="f16", cols="b", grouped=True)
+        want = (gate + b.repeat_interleave(torch.tensor(sizes, device=device), 0)).relu() - up + r
+        return [op(a, w, ends, b=b, r=r)], [want]
+
+    def fp8(**options):
+        a, w, s, t = whole(M, K, dtype=FP8), whole(N, K, dtype=torch.float8_e5m2), powers(M), powers(N)
+        op = wt.linear("x * s * t", rows="s", cols="t", **options)
+        return [op(a, w, s=s, t=t)], [product(a, w) * s[:, None] * t]
+
+    def fp8_fast():
+        return fp8(accumulate="fast")
+
+    def scaled(codes, scales, rows):
+        spread = scales.repeat_interleave(rows, -2).repeat_interleave(128, -1)
+        return codes.double() * spread[..., : codes.shape[-2], :K]
+
+    def blocks():
+        a, w = (whole(M, K, dtype=FP8), powers(5, M).T), (whole(N, K, dtype=FP8), powers(21, 5))
+        return [wt.linear("x", scaled="group,block")(a, w)], [product(scaled(*a, 1), scaled(*w, 128))]
+
+    def blocks_of_experts():
+        a, w = (whole(M, K, dtype=FP8), powers(M, 5)), (whole(9, 1280, K, dtype=FP8), powers(9, 10, 5))
+        gate, up = torch.cat(list(map(product, scaled(*a, 1).split(sizes), scaled(*w, 128)))).chunk(2, -1)
+        return [wt.linear("relu(gate) - up", scaled="group,block", grouped=True)(a, w, ends)], [gate.relu() - up]
+
+    torch.manual_seed(0)
+    return locals()
+
+
+CASES = [
+    "residual",
+    "few_rows",
+    "one_step",
+    "to_bytes",
+    "transposed",
+    "unaligned_results",
+    "two_weights",
+    "interleaved",
+    "sums",
+    "rope",
+    "batches",
+    "experts",
+    "fp8",
+    "fp8_fast",
+    "blocks",
+    "blocks_of_experts",
+]
+
+
+@pytest.mark.parametrize("kernel", ["hopper", "portable"])
+@pytest.mark.parametrize("case", [pytest.param(each, marks=on_gpu) for each in CASES])
+def test_every_tile_is_exact(monkeypatch, case, kernel):
+    if kernel == "hopper" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the GPU is no Hopper")
+    offered, launches = choosing.candidates, []
+
+    def choose(job):
+        if not launches:
+            tiles = [tile for tile in offered(job) if bool(tile.teams) == (kernel == "hopper")]
+            launches.extend(choosing._that_fit(job, tiles if kernel == "hopper" else tiles[::3]))
+        return launches[len(tried)]
+
+    monkeypatch.setattr(gpu, "linear_launch", choose)
+    tried = []
+    while not tried or len(tried) < len(launches):
+        monkeypatch.setattr(gpu, "_PLANS", {})
+        monkeypatch.setattr(shortcut, "_ROUTES", {})
+        got, want = case_of("cuda")[case]()
+        tried.append(launches[len(tried)].tile)
+        assert_close(
+            [each.double() for each in got], list(want), rtol=0, atol=0, msg=lambda text: f"{tried[-1]}: {text}"
+        )
+    assert len(tried) > 1
+
+
+@pytest.mark.parametrize("case", ["few_rows", "two_weights", "blocks_of_experts"])
+def test_hoppers_kernel_takes_it(case):
+    with operators_on(SM_90, multiprocessors=132) as stand_in:
+        case_of("cpu")[case]()
+    assert "setmaxnreg" in stand_in.loaded[0]

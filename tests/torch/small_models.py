@@ -61,7 +61,7 @@ class Llama(nn.Module):
     def __init__(self):
         super().__init__()
         self.embedding, self.norm, self.mlp = nn.Embedding(WORDS, WIDTH), Norm(), Gated()
-        self.q, self.k, self.v, self.o = (nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4))
+        self.q, self.k, self.v, self.o = (nn.Linear(WIDTH, n, bias=False) for n in (WIDTH, HEAD, HEAD, WIDTH))
         self.register_buffer("speeds", 0.5 ** torch.arange(HEAD // 2), persistent=False)
 
     def forward(self, tokens, labels):
@@ -69,7 +69,8 @@ class Llama(nn.Module):
         angles = torch.arange(tokens.shape[1])[:, None] * self.speeds
         angles = torch.cat([angles, angles], -1)
         q, k = (each * angles.cos() + rotate_half(each) * angles.sin() for each in map(heads, (self.q(x), self.k(x))))
-        x = x + self.o(attend(q, k, heads(self.v(x)), is_causal=True))
+        mask = traced_mask(torch.arange(tokens.shape[1]), tokens.shape[0])
+        x = x + self.o(attend(q, repeated(k), repeated(heads(self.v(x))), attn_mask=mask))
         x = x + self.mlp(self.norm(x))
         logits = F.linear(x, self.embedding.weight)[:, :-1]
         return F.cross_entropy(logits.flatten(0, 1), labels[:, 1:].flatten(), reduction="none")

@@ -17,6 +17,8 @@ from wavesmith.torch.models import backend
 
 from .small_models import WIDTH, WORDS, Bert, Experts, Gated, Gpt, Llama, assert_as_near_as_eager, heads, rotate_half
 
+aten = torch.ops.aten
+
 
 @pytest.fixture(autouse=True)
 def graphs(monkeypatch):
@@ -62,6 +64,7 @@ def test_a_llama_of_any_size_compiles_once_and_never_holds_its_logits(graphs):
     for inputs in (first, batch(5, 9)):
         assert_as_near_as_eager(model, model, *inputs)
     forward, backward = graphs
+    assert not forward.find_nodes(op="call_function", target=aten.cumsum.default)  # of the mask
     said = " | ".join(fused(forward))
     assert said.count("rope(x, cos, sin, ") == 2
     assert all(part in said for part in ("rms_norm(", "silu(to_bf16(gate)) * to_bf16(up)", "column() == t"))
@@ -83,6 +86,16 @@ def test_biases_activations_residuals_and_layer_norms_fuse_in_both_passes(graphs
     assert Counter(node.target.__name__ for node in calls(forward)) == {"linear.default": 2, "elementwise.default": 1}
     assert any(activation in each for each in fused(forward)) and any("layer_norm(" in each for each in fused(forward))
     assert torch.ops.wavesmith.linear.default in [node.target for node in calls(backward)]
+
+
+def test_without_a_backward_pass_a_norm_has_no_kernel_and_its_weight_may_change(graphs):
+    model = nn.Sequential(Gated(), nn.RMSNorm(WIDTH, 2**-10), Gated()).bfloat16().requires_grad_(False)
+    compiled = torch.compile(model, backend="wavesmith", dynamic=True)
+    for rows in (5, 9):
+        model[1].weight.normal_()
+        assert_as_near_as_eager(compiled, model, torch.randn(3, rows, WIDTH).bfloat16())
+    (graph,) = graphs
+    assert fused(graph)[1:] == ["rsqrt(row_mean(x ** 2) + 0.0009765625), x * c", "silu(gate * r) * (up * r)"]
 
 
 def test_experts_whose_sizes_depend_on_data(graphs):
@@ -140,6 +153,25 @@ def test_a_sure_prediction_has_no_gradient_though_its_logits_are_rounded(graphs,
     assert all(each.abs().max() < 1e-4 for each in (got, *torch.autograd.grad(got, (a, w, bias))))
     assert any("column() == t" in each for each in fused(graphs[0]))
     assert returns_logits != any("linear_gradients" in str(node.target) for node in calls(graphs[1]))
+
+
+def test_an_odd_vocabulary_is_padded_once_and_its_table_is_never_held_in_f32(graphs):
+    class Words(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = nn.Embedding(WORDS, WIDTH, padding_idx=2), nn.Linear(WIDTH, WORDS, bias=False)
+
+        def forward(self, tokens):
+            logits = self.head(self.table(tokens))
+            return F.cross_entropy(logits.float(), tokens), logits
+
+    model = Words().bfloat16()
+    assert_as_near_as_eager(wt.optimize(model), model, torch.tensor([7, 2, 7, 49, 0, 7, 3]))
+    products = graphs[1].find_nodes(op="call_function", target=aten.mm.default)
+    assert sorted(node.args[0].meta["val"].shape for node in products) == [(7, 56), (56, 7)]
+    filled = [node.meta["val"].shape for node in graphs[1].find_nodes(op="call_function", target=aten.full.default)]
+    assert (8, WIDTH) in filled and (WORDS, WIDTH) not in filled
+    assert not any("row_sum" in each for each in fused(graphs[1]))
 
 
 def test_explain_lists_expressions_and_reasons_every_time():

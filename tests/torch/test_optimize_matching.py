@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.traceback import preserve_node_meta
 
+from wavesmith.torch.models import gains
 from wavesmith.torch.models.fusing import Fusing
 
 from .small_models import assert_as_near_as_eager, rotate_half
@@ -177,12 +178,66 @@ def test_a_norm_of_one_row():
     assert said(lambda x: x / (x.square().mean(-1, keepdim=True) + 0.5).sqrt(), (1, 1, 6)) == ["rms_norm(x, 0.5)"]
 
 
+def rms(h):
+    wide = h.to(torch.promote_types(h.dtype, torch.float32))
+    return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(h.dtype)
+
+
+def between_products(norm, use, dtype=torch.bfloat16):
+    def block(a, v, res, g, w):
+        return use(norm(a @ v + res, g), w)
+
+    return said(block, (2, 8, 8), (8, 16), (2, 8, 16), (16,), (16, 16), dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("norm", "use", "wanted"),
+    [
+        (lambda h, g: g * rms(h), lambda n, w: F.linear(n, w, w[0]), ["x * r + bias"]),
+        (lambda h, g: rms(h) * g, lambda n, w: F.silu(n @ w) * (n @ w.T), ["silu(gate * r) * (up * r)"]),
+        (lambda h, g: rms(h) * (1 + g), lambda n, w: torch.mul(*(n @ w).chunk(2, -1)), ["gate * r * (up * r)"]),
+        (
+            lambda h, g: h / (h * h).mean(-1, True).add(1).sqrt(),
+            lambda n, w: torch.cat([n @ w, n @ w.T]),
+            ["x * r"] * 2,
+        ),
+    ],
+)
+def test_a_norm_moves_into_the_products_around_it(norm, use, wanted):
+    first, *rest = between_products(norm, use)
+    assert "row_mean(" in first and rest == wanted
+
+
+@pytest.mark.parametrize(
+    ("norm", "use"),
+    [
+        (lambda h, g: g * rms(h), lambda n, w: n @ w + n),
+        (lambda h, g: g * rms(h), lambda n, w: w @ n.view(16, 16)),
+        (lambda h, g: g * rms(h), lambda n, w: n @ n.view(16, 16)),
+        (lambda h, g: g * rms(h), lambda n, w: n.view(32, 8) @ w[:8]),
+        (lambda h, g: rms(h), lambda n, w: torch.cat([n @ w, (n * w[0]) @ w])),
+        (lambda h, g: g[:8, None] * rms(h), torch.matmul),
+        (lambda h, g: g * rms(h) + g, torch.matmul),
+        (lambda h, g: F.layer_norm(h, [16], g), torch.matmul),
+        (lambda h, g: g * rms(h.softmax(-1)), torch.matmul),
+    ],
+)
+def test_a_norm_stays_unless_all_its_readers_can_scale_their_rows(norm, use):
+    assert not any("x * r" in each for each in between_products(norm, use))
+
+
+def test_a_norm_keeps_f16_in_range():
+    assert "x * r" not in between_products(lambda h, g: rms(h * 1000) * 100, torch.matmul, torch.float16)
+
+
 def on_gpu(monkeypatch, function, *shapes, major=9, dtype=torch.bfloat16):
     properties = SimpleNamespace(major=major, total_memory=80 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
     with FakeTensorMode():
         inputs = [torch.empty(each, dtype=dtype, device="cuda") for each in shapes]
-    return [note.reason or note.expression for note in fuse(function, *inputs)[1] if note.expression]
+    module, notes = fuse(function, *inputs)
+    assert not {torch.ops.aten.cat.default, torch.ops.aten.clone.default} & {node.target for node in module.graph.nodes}
+    return [note.reason or note.expression for note in notes]
 
 
 def test_a_gpu_takes_only_what_should_win(monkeypatch):
@@ -190,9 +245,28 @@ def test_a_gpu_takes_only_what_should_win(monkeypatch):
         return F.silu(F.linear(a, v)) * F.linear(a, w)
 
     decided, weight = partial(on_gpu, monkeypatch), (14336, 4096)
-    assert decided(gate, (8192, 4096), weight, weight) == ["silu(y) * x"]  # joining the weights would cost more
-    assert "fewer than" in decided(gate, (64, 4096), weight, weight)[0]
-    assert "Hopper" in decided(gate, (8192, 4096), weight, weight, major=8)[0]
-    assert "16-bit" in decided(gate, (8192, 4096), weight, weight, dtype=torch.float32)[0]
-    assert "would not pay" in decided(lambda a, w: F.linear(a, w).relu(), (8192, 65536), (4096, 65536))[0]
-    assert "no more bytes" in decided(F.linear, (8192, 768), (3072, 768), (3072,))[0]
+    for rows in (1, 64, 8192):
+        assert decided(gate, (rows, 4096), weight, weight) == ["silu(gate) * up"]
+    assert decided(lambda a, w: (a.t() @ w).relu(), (4096, 512), (4096, 1024)) == ["relu(x)"]
+    assert "Hopper" in decided(gate, (8192, 4096), weight, weight, major=8)[1]
+    assert "16-bit" in decided(gate, (8192, 4096), weight, weight, dtype=torch.float32)[1]
+    assert "16 bytes" in decided(lambda a, w: F.linear(a, w).relu(), (8192, 4095), (4096, 4095))[0]
+
+
+def test_a_bare_product_is_taken_where_it_is_the_faster(monkeypatch):
+    monkeypatch.setattr(gains, "extra_time", lambda work: 1e-3 if work.m > 64 else -1e-6)
+    assert on_gpu(monkeypatch, F.linear, (64, 768), (3072, 768)) == ["x"]
+    assert on_gpu(monkeypatch, F.linear, (64, 768), (3072, 768), (3072,)) == ["x + bias"]
+    assert "nothing that" in on_gpu(monkeypatch, F.linear, (65, 768), (3072, 768))[0]
+    assert "would not pay" in on_gpu(monkeypatch, lambda a, w: F.linear(a, w).relu(), (65, 768), (3072, 768))[0]
+
+
+def test_a_norm_moves_for_all_its_readers_or_for_none(monkeypatch):
+    def block(a, v, w, narrow):
+        n = rms(F.linear(a, v) + a)
+        return F.linear(n, w), F.linear(n, narrow).cumsum(0)
+
+    def moved(rows):
+        return sum("x * r" in each for each in on_gpu(monkeypatch, block, *[(4096, 4096)] * 3, (rows, 4096)))
+
+    assert (moved(64), moved(63)) == (2, 0)

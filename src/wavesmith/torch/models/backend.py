@@ -17,8 +17,12 @@ from torch.fx import Graph, GraphModule
 
 import wavesmith
 from wavesmith.torch.models.attention import simplify_attention
+from wavesmith.torch.models.embeddings import compact_embeddings
 from wavesmith.torch.models.fusing import Fusing
+from wavesmith.torch.models.keeping import keep_epilogues
 from wavesmith.torch.models.loss import fuse_losses
+from wavesmith.torch.models.nodes import aten, is_backward
+from wavesmith.torch.models.padding import pad_gradients
 from wavesmith.torch.models.report import Note
 
 EXPLAINED: ContextVar[list[list[Note]]] = ContextVar("explained")  # the notes of each graph that has run
@@ -57,6 +61,7 @@ def _compile(
 ) -> Callable[..., Any]:
     def fuse_and_generate(part: GraphModule, *args: Any, **options: Any) -> Any:
         fusing = Fusing(part.graph, "backward" if options.get("is_backward") else "forward")
+        compact_embeddings(fusing)
         fusing.run()
         notes.extend(fusing.notes)
         part.graph.lint()
@@ -79,10 +84,12 @@ class _JointPass(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for each in self._earlier:
             each(graph)
-        if graph.find_nodes(op="call_function", target=torch.ops.aten.gather.default):
+        if any(map(is_backward, graph.nodes)) or graph.find_nodes(op="call_function", target=aten.gather.default):
             remove_noop_ops(graph)  # which Inductor does next
             fusing = Fusing(graph, "forward")
             fuse_losses(fusing)
+            pad_gradients(fusing)
+            keep_epilogues(fusing.flow)
             self._notes.extend(fusing.notes)
 
     def uuid(self) -> Any:

@@ -17,6 +17,7 @@ from wavesmith.language.shapes import COLUMN, ROW
 from wavesmith.torch.models.frames import Lay
 from wavesmith.torch.models.lifting import TABLES, Lifted, Operand
 from wavesmith.torch.models.nodes import (
+    CAST,
     Size,
     aten,
     hint,
@@ -27,6 +28,7 @@ from wavesmith.torch.models.nodes import (
     same,
     same_shape,
     shape,
+    unshaped,
     value,
 )
 from wavesmith.torch.models.regions import Flow
@@ -62,6 +64,10 @@ class Editor:
             return node
         return self.call(aten.clone.default, node, memory_format=torch.contiguous_format)
 
+    def cast(self, node: Node, like: Node) -> Node:
+        dtype = value(like).dtype
+        return node if value(node).dtype is dtype else self.call(CAST, node, dtype)
+
     def operands(self, lifted: Lifted) -> list[Node]:
         return [self._operand(lifted.operands[name], lifted.region.frame.n) for name in lifted.definition.inputs]
 
@@ -91,6 +97,15 @@ class Editor:
                 self.graph.erase_node(node)
 
     def _operand(self, operand: Operand, n: Size) -> Node:
+        (node, role, columns), lay, _ = operand
+        if role not in TABLES:
+            return self._laid_out(operand, n)
+        key = (unshaped(node), str(shape(node)), columns, lay.order, str(lay.rows))
+        if key not in self.flow.tables or not self.flow.tables[key].users:
+            self.flow.tables[key] = self._laid_out(operand, n)
+        return self.flow.tables[key]
+
+    def _laid_out(self, operand: Operand, n: Size) -> Node:
         (node, role, columns), lay, extent = operand
         if not shape(node):  # it may be on the CPU
             return node

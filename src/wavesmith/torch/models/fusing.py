@@ -12,9 +12,7 @@ from wavesmith.torch.models.frames import Lay, plain
 from wavesmith.torch.models.lifting import lift
 from wavesmith.torch.models.nodes import (
     FLOATS,
-    Size,
     aten,
-    hint,
     is_light,
     is_one,
     is_tensor,
@@ -22,13 +20,13 @@ from wavesmith.torch.models.nodes import (
     place_of,
     same_shape,
     shape,
-    value,
 )
-from wavesmith.torch.models.products import PRODUCTS, Match, Product, matches, read_product
+from wavesmith.torch.models.norms import find_norms, shift_norm
+from wavesmith.torch.models.products import PRODUCTS, Match, matches, product_at, unfit, unfit_sizes
 from wavesmith.torch.models.regions import Flow, grow
 from wavesmith.torch.models.report import Note
 from wavesmith.torch.models.steps import Kind, Part, Step
-from wavesmith.torch.models.weighing import best, objection, work_of
+from wavesmith.torch.models.weighing import best, objection, takes_all, work_of
 
 _IMPLICIT = (aten.full.default, aten.scatter.value, aten.expand.default)  # matrices that need never be in memory
 
@@ -40,6 +38,7 @@ class Fusing:
         self._notes: list[tuple[int, Note]] = []
         self._numbers = {node: number for number, node in enumerate(graph.nodes)}
         self._declined: set[Node] = set()
+        self._bound: set[Node] = set()  # products that were weighed together, and all taken
 
     @property
     def notes(self) -> list[Note]:
@@ -48,6 +47,12 @@ class Fusing:
     def run(self) -> None:
         """Where two products meet, the later takes the work: so it is looked at first."""
         nodes = list(self._numbers)
+        for norm in list(find_norms(self.flow)):
+            shifted = shift_norm(self.flow, norm)
+            if isinstance(shifted, str):
+                self.note(norm.scaled, "norm", "", f"it is not moved into the products around it: {shifted}")
+            else:
+                self._bound.update(shifted)
         for node in reversed(nodes):
             if node.target in PRODUCTS and node.users:
                 self._product(node)
@@ -84,20 +89,19 @@ class Fusing:
         return True
 
     def _product(self, node: Node) -> None:
-        product = read_product(node)
+        product = product_at(self.flow, node)
         reason = unfit(product) if product else "it scales its product or its bias"
-        found = list(matches(self.flow, product)) if product and not reason else []
-        if found:
-            self._choose(found, node)
+        if product and not reason:
+            self._choose(list(matches(self.flow, product)), node)
         else:
-            self.note(node, "product", "", reason or "nothing that the language can say follows it")
+            self.note(node, "product", "", reason or "")
 
     def _rows(self, node: Node, step: Step) -> None:
         anchor = _anchor(self.flow, step.inputs[0])
         if not anchor:
             return
         lays = [_of_heads(step), plain(shape(anchor))] if step.kind is Kind.TURN else [plain(shape(anchor))]
-        if _unfit_sizes(shape(anchor), shape(anchor)[-1:]) or step.axes != lays[0].order[-1:]:
+        if unfit_sizes(shape(anchor), shape(anchor)[-1:]) or step.axes != lays[0].order[-1:]:
             return
         regions = [grow(self.flow, {anchor: lay}, None).without_last_copies() for lay in lays]
         region = max(regions, key=lambda each: len(each.steps))
@@ -109,22 +113,13 @@ class Fusing:
 
     def _choose(self, found: Sequence[Match], seed: Node) -> bool:
         match = best(found)
-        reason = objection(match, work_of(match), may_guard=self.direction == "forward")
+        reason = None if seed in self._bound else objection(seed, [work_of(match)])
+        if match.is_bare and (reason or takes_all(seed)):
+            self.note(seed, "product", "", "nothing that the language can say follows it")
+            return False
         if reason:
             self.note(seed, "linear" if match.products else "elementwise", match.lifted.text, reason)
         return not reason and self.substitute(match, seed)
-
-
-def unfit(product: Product) -> str | None:
-    if not all(is_tensor(each, FLOATS) for each in (product.node, *product.node.all_input_nodes)):
-        return f"only f32, bf16 and f16 are fused, and it is {str(value(product.node).dtype).removeprefix('torch.')}"
-    return _unfit_sizes((*shape(product.a), *shape(product.b)), shape(product.b)[1:])
-
-
-def _unfit_sizes(sizes: Sequence[Size], columns: Sequence[Size]) -> str | None:
-    if any(hint(size) is None for size in sizes):
-        return "its size depends on data"
-    return "it is empty, or has one column" if 0 in map(hint, sizes) or is_one(*columns) else None
 
 
 def _anchor(flow: Flow, node: Node) -> Node | None:

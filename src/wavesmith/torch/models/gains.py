@@ -1,48 +1,71 @@
 """Whether a substitution wins on a GPU. The whole decision is here, and so is every figure that it rests on.
 
-It is a model, fed by the operators' own timings on an H100, and it leaves a doubtful case to PyTorch.
+It is a model, fed by the operators' own timings on an H100, and it leaves a tie to PyTorch. Sizes are those of the call
+that is being compiled. An operator is right for any others, so no decision needs a guard.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 BYTES_A_SECOND = 3.0e12  # a device copy
 FLOPS = 670e12  # cuBLAS in bf16
-HANDICAP = 0.06  # our product's extra time, as a share of cuBLAS's
+LAUNCH = 2e-6  # seconds that even the smallest kernel adds
+MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
+HANDICAP = 0.15  # with more, our product's extra time, as a share of cuBLAS's
 MARGIN = 1.25  # by which what is saved must outweigh what is spent
-LEAST_GAIN = 10e-6  # seconds. Below it, the Python around an operator counts for more
-FEWEST_ROWS = 1024  # with fewer, cuBLAS has better tiles
 MEMORY_SHARE = 1 / 8  # of the device. To hold that much less is worth a second product
 
 
 class Work(NamedTuple):
     """Of one operator, against cuBLAS followed by one kernel of PyTorch's compiler."""
 
-    flops: int  # in its product, if it has one
-    saved_bytes: int  # no longer written or read
+    m: int
+    n: int  # of the result: a gate multiplies twice as many columns
+    k: int = 0  # 0 if it has no product
+    itemsize: int = 2  # of the factors
+    is_gated: bool = False
+    transposed: str = ""  # "a", "w" or "a,w": K is that factor's slow axis
+    has_aligned_factors: bool = True  # each of their rows starts at a multiple of 16 bytes
+    has_aligned_results: bool = True
+    read: int = 0  # matrices, beside the factors
+    written: int = 1
+    has_row_sums: bool = False
+    has_column_sums: bool = False
+    saved_bytes: int = 0  # no longer written or read
+    saved_launches: int = 0
     copied_bytes: int = 0  # written and read only to lay its operands out
     repeated_flops: int = 0
     freed_share: float = 0  # of the device's memory, between the forward and backward passes
 
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k * (1 + self.is_gated)
+
+
+def extra_time(work: Work) -> float:
+    """Our product's, over cuBLAS's, in seconds. Less than 0 where ours is the faster."""
+    is_overlapped = work.read <= MOST_READ and work.written <= MOST_WRITTEN
+    return 0 if is_overlapped else HANDICAP * work.flops / FLOPS
+
 
 def gain(work: Work) -> float:
     """In seconds, less the margin."""
-    spent = (HANDICAP * work.flops + work.repeated_flops) / FLOPS + work.copied_bytes / BYTES_A_SECOND
-    return work.saved_bytes / BYTES_A_SECOND - MARGIN * spent
+    spent = extra_time(work) + work.repeated_flops / FLOPS + work.copied_bytes / BYTES_A_SECOND
+    return work.saved_bytes / BYTES_A_SECOND + work.saved_launches * LAUNCH - MARGIN * spent
 
 
-def objection(work: Work, *, is_hopper: bool, is_16_bit: bool, has_rows: Callable[[int], bool]) -> str | None:
-    """Why PyTorch should keep it, or None."""
+def objection(works: Sequence[Work], instead: Sequence[Work] = (), *, is_hopper: bool) -> str | None:
+    """Why PyTorch should keep them, or None. They go together. Otherwise each of `instead` is taken if it gains."""
     if not is_hopper:
         return "the operators have been timed only on NVIDIA's Hopper"
-    if work.flops and not is_16_bit:
+    if any(work.k and work.itemsize != 2 for work in works):
         return "only 16-bit products have been timed against cuBLAS"
-    if work.freed_share >= MEMORY_SHARE:
+    if any(work.freed_share >= MEMORY_SHARE for work in works):
         return None
-    if work.saved_bytes <= 0:
-        return "PyTorch's own kernels move no more bytes"
-    if not has_rows(FEWEST_ROWS):
-        return f"it has fewer than {FEWEST_ROWS} rows"
-    if gain(work) < LEAST_GAIN:
-        return f"the {work.saved_bytes / 1e6:,.0f} MB that it saves would not pay for it"
-    return None
+    if not all(work.has_aligned_factors and work.has_aligned_results for work in works):
+        return "its rows are not multiples of 16 bytes"
+    if sum(map(gain, works)) > sum(max(gain(work), 0) for work in instead):
+        return None
+    if (saved := sum(work.saved_bytes for work in works)) > 0:
+        return f"the {saved / 1e6:,.1f} MB that it saves would not pay for it"
+    return "PyTorch's own kernels move no more bytes, and are as fast"

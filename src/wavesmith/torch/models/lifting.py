@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from wavesmith.torch.call import FORMAT_OF
 from wavesmith.torch.definition import Definition, define
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.frames import Lay
-from wavesmith.torch.models.nodes import constant, same, same_shape, shape, value
+from wavesmith.torch.models.nodes import constant, is_one, same, same_shape, shape, value
 from wavesmith.torch.models.regions import Region
 from wavesmith.torch.models.steps import ROUNDINGS, Kind, Part, Step
 from wavesmith.torch.models.terms import Term, term
@@ -52,6 +52,18 @@ class Lifted:
     operands: dict[str, Operand]
     multiplies: bool
     interleaved: bool = False
+    apart: bool = False  # a gate has two weights
+
+    @property
+    def read(self) -> list[Operand]:
+        """The operands that are matrices."""
+        whole = [each for each in self.operands.values() if each.extent == ELEMENT and each.part.role not in TABLES]
+        return [] if is_one(self.region.frame.m) else whole
+
+    @property
+    def written(self) -> list[Node]:
+        """The results that are matrices."""
+        return [each for each in self.results if self.region.lays[each].extent == ELEMENT]
 
     @cached_property
     def text(self) -> str:
@@ -65,7 +77,7 @@ class Lifted:
         labels = tuple(name for name, each in self.operands.items() if each.part.role == "t")
         is_wide = value(self.region.sources[0]).dtype is torch.float32  # an absolute bound would show in its results
         precision, layout = "accurate" if is_wide else "standard", "interleaved" if self.interleaved else "halves"
-        return _defined(self.text, self.multiplies, out, *roles, labels, precision, layout)
+        return _defined(self.text, self.multiplies, out, *roles, labels, precision, layout, self.apart)
 
 
 @lru_cache(maxsize=1024)
@@ -78,11 +90,12 @@ def _defined(
     labels: tuple[str, ...],
     precision: str,
     gate_layout: str,
+    apart: bool,
 ) -> Definition:
     formats = dict.fromkeys(labels, INT64)
     options = {"out": out, "formats": formats, "precision": precision, "gate_layout": gate_layout}
     operation = read_operation(text, SM_90, multiplies=multiplies, rows=rows, cols=cols, **options)
-    return define(operation, out, formats, None)
+    return replace(define(operation, out, formats, None), apart=apart)
 
 
 def lift(

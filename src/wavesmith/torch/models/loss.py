@@ -15,12 +15,33 @@ from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.blocks import LONGEST_ROW, in_blocks
 from wavesmith.torch.models.editing import Editor
 from wavesmith.torch.models.frames import plain
-from wavesmith.torch.models.fusing import Fusing, unfit
+from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.lifting import Lifted, lift
-from wavesmith.torch.models.nodes import aten, hint, same_shape, shape, value
-from wavesmith.torch.models.products import PRODUCTS, Match, Product, matches, oriented, read_product, takes_one_pass
+from wavesmith.torch.models.nodes import (
+    CAST,
+    arguments,
+    aten,
+    constant,
+    hint,
+    is_backward,
+    is_tensor,
+    same_shape,
+    shape,
+    value,
+)
+from wavesmith.torch.models.products import (
+    PRODUCTS,
+    Match,
+    Product,
+    matches,
+    oriented,
+    read_product,
+    takes_one_pass,
+    unfit,
+)
 from wavesmith.torch.models.regions import Flow, Region, grow
 from wavesmith.torch.models.shifting import shift_rows
+from wavesmith.torch.models.steps import Kind
 from wavesmith.torch.models.weighing import objection, share_of_memory, size_of, work_of
 
 
@@ -32,10 +53,29 @@ class _Gradient(NamedTuple):
 
 def fuse_losses(fusing: Fusing) -> None:
     flow = fusing.flow
+    for total in list(flow.graph.find_nodes(op="call_function", target=aten.sum.dim_IntList)):
+        _sum_marks(flow, total)
     for pick in list(flow.graph.find_nodes(op="call_function", target=aten.gather.default)):
         product = _product_before(flow, pick) if pick.users else None
         if product and not unfit(product):
             _fuse(fusing, product, pick)
+
+
+def _sum_marks(flow: Flow, total: Node) -> None:
+    """The loss's gradient has one element in each row, and PyTorch would add up the whole row to find it."""
+    scaled = total.args[0].args[0] if total.args[0].target is CAST else total.args[0]
+    if scaled.target is not aten.mul.Tensor or not all(map(is_tensor, scaled.args)) or not arguments(total)["keepdim"]:
+        return
+    (marks, factor), summed = scaled.args, flow.step(total)
+    marked = flow.step(marks)
+    if not (summed and marked and marked.kind is Kind.MARK and marked.axes == summed.axes):
+        return
+    sizes = shape(total), shape(factor), shape(marks.args[2])
+    is_whole = same_shape(shape(marks), shape(scaled)) and all(same_shape(sizes[0], each) for each in sizes)
+    if is_whole and constant(marks.args[0]) == 0 and marks.args[3] in (1, -1):
+        editor = Editor(flow, total, total)
+        flow.replace(total, editor.cast(editor.call(aten.mul.Tensor, factor, marks.args[3]), total))
+        editor.erase([total])
 
 
 def _fuse(fusing: Fusing, product: Product, pick: Node) -> None:
@@ -61,7 +101,7 @@ def _fuse(fusing: Fusing, product: Product, pick: Node) -> None:
     if known:  # nor does the backward pass read them
         saved, held = work.saved_bytes + size_of(product.node), 2 * share_of_memory(product.node)
         work = work._replace(saved_bytes=saved, repeated_flops=work.flops, freed_share=held)
-    if reason := objection(match, work, may_guard=True):
+    if reason := objection(product.node, [work]):
         if known:
             fusing.note(product.node, "linear", "", f"the loss keeps its logits: {reason}", "backward")
         return
@@ -89,7 +129,7 @@ def _for_vectors(region: Region) -> Region:
     """The forward pass's row vectors, and the steps that lead to them."""
     kept: set[Node] = set()
     for node, step in reversed(region.steps.items()):
-        if node in kept or (region.lays[node].extent == ROW and node.meta.get("partitioner_tag") != "is_backward"):
+        if node in kept or (region.lays[node].extent == ROW and not is_backward(node)):
             kept |= {node, *step.inputs}
     return region.only(kept)
 

@@ -20,6 +20,7 @@ RESHAPES = {
     *(each.default for each in (aten.view, aten._unsafe_view, aten.reshape, aten.alias)),  # noqa: SLF001
     *(aten.unsqueeze.default, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
 }
+CAST = prims.convert_element_type.default
 SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 
 
@@ -85,6 +86,11 @@ def readers(node: Node) -> Iterator[Node]:
             yield from readers(user)
     else:
         yield node
+
+
+def is_backward(node: Node) -> bool:
+    """In a joint graph."""
+    return node.meta.get("partitioner_tag") == "is_backward"
 
 
 def mutates(node: Node) -> bool:

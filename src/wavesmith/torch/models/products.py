@@ -1,19 +1,34 @@
 """The ways in which a matrix product can start a region: alone, or as the two sides of a gate."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch.fx import Node
 
-from wavesmith.language.shapes import ELEMENT, ROW
+from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.editing import Editor
 from wavesmith.torch.models.frames import Lay, plain
-from wavesmith.torch.models.lifting import Lifted, Source, lift
-from wavesmith.torch.models.nodes import RESHAPES, SPLITS, arguments, aten, is_one, same_shape, shape, unshaped, value
-from wavesmith.torch.models.regions import Flow, grow, is_ready
+from wavesmith.torch.models.gains import MOST_READ
+from wavesmith.torch.models.lifting import Lifted, Read, Source, lift
+from wavesmith.torch.models.nodes import (
+    FLOATS,
+    RESHAPES,
+    SPLITS,
+    Size,
+    arguments,
+    aten,
+    hint,
+    is_one,
+    is_tensor,
+    same_shape,
+    shape,
+    unshaped,
+    value,
+)
+from wavesmith.torch.models.regions import Flow, Region, grow, is_ready
 from wavesmith.torch.models.steps import Part
 
 PRODUCTS = (aten.mm.default, aten.addmm.default)
@@ -25,14 +40,20 @@ class Product(NamedTuple):
     a: Node  # [M, K]
     b: Node  # [K, N]
     bias: Node | None
+    scale: Node | None = None  # [M, 1], applied before the bias
 
     @property
     def lay(self) -> Lay:
         return plain(shape(self.node))
 
     def source(self, name: str, lay: Lay | None = None, columns: tuple[int, int, int] | None = None) -> Source:
-        x, bias = terms.name(name, ELEMENT), self.bias
-        return lambda read: terms.term("+", x, read(Part(bias, "bias", columns), lay or self.lay)) if bias else x
+        def say(read: Read) -> terms.Term:
+            x = terms.name(name, ELEMENT)
+            if self.scale:
+                x = terms.term("*", x, read(Part(self.scale), self.lay))
+            return terms.term("+", x, read(Part(self.bias, "bias", columns), lay or self.lay)) if self.bias else x
+
+        return say
 
 
 def read_product(node: Node) -> Product | None:
@@ -41,6 +62,31 @@ def read_product(node: Node) -> Product | None:
     if node.target is aten.addmm.default and arguments(node)["alpha"] == arguments(node)["beta"] == 1:
         return Product(node, node.args[1], node.args[2], node.args[0])
     return None
+
+
+def product_at(flow: Flow, node: Node) -> Product | None:
+    """As an operator would make it."""
+    product = read_product(node)
+    if product and node in flow.scaled:
+        return product._replace(a=flow.scaled[node][0], scale=flow.scaled[node][1])
+    return product
+
+
+def unfit(product: Product) -> str | None:
+    if not all(is_tensor(each, FLOATS) for each in (product.node, *product.node.all_input_nodes)):
+        return f"only f32, bf16 and f16 are fused, and it is {str(value(product.node).dtype).removeprefix('torch.')}"
+    return unfit_sizes((*shape(product.a), *shape(product.b)), shape(product.b)[1:])
+
+
+def unfit_sizes(sizes: Sequence[Size], columns: Sequence[Size]) -> str | None:
+    if any(hint(size) is None for size in sizes):
+        return "its size depends on data"
+    return "it is empty, or has one column" if 0 in map(hint, sizes) or is_one(*columns) else None
+
+
+def is_strided_once(matrix: Node) -> bool:
+    """Whether either axis is contiguous, which is all that the kernels ask of a factor."""
+    return any(map(is_one, value(matrix).stride()))
 
 
 def oriented(node: Node, is_transposed: bool = False) -> tuple[Node, bool]:
@@ -53,30 +99,31 @@ def oriented(node: Node, is_transposed: bool = False) -> tuple[Node, bool]:
 @dataclass(frozen=True)
 class Match:
     lifted: Lifted
-    products: tuple[Product, ...] = ()  # two are joined into one weight
+    products: tuple[Product, ...] = ()  # two are the sides of a gate
 
     @property
-    def copied_factors(self) -> list[Node]:
-        """The kernels want K contiguous, and one weight."""
-        factors = [(self.products[0].a, 1), *((each.b, 0) for each in self.products)] if self.products else []
-        return [node for node, k in factors if not is_one(value(node).stride(k)) or (not k and len(self.products) > 1)]
+    def seed(self) -> Node:
+        return self.lifted.region.sources[0]
+
+    @property
+    def is_bare(self) -> bool:
+        return self.lifted.text == "x" and value(self.lifted.written[0]).dtype is value(self.seed).dtype
 
     def factors(self, editor: Editor) -> list[Node]:
-        if not self.products:
-            return []
-        a, weights = self.products[0].a, [editor.permuted(each.b, (1, 0)) for each in self.products]
-        w = weights[0] if len(weights) == 1 else editor.call(aten.cat.default, weights)
-        return [each if is_one(value(each).stride(1)) else editor.dense(each) for each in (a, w)]
+        found = [*(each.a for each in self.products[:1]), *(editor.permuted(each.b, (1, 0)) for each in self.products)]
+        return [each if is_strided_once(each) else editor.dense(each) for each in found]
 
 
 def matches(flow: Flow, product: Product) -> Iterator[Match]:
-    """The one that says most comes first."""
-    alone = epilogue(flow, {product.node: product.lay}, {product.node: product.source("x")}, product.node)
+    """The one that says most comes first. The last may be the bare product."""
+    lays, sources = {product.node: product.lay}, {product.node: product.source("x")}
+    alone = epilogue(flow, lays, sources, product.node)
     yield from _of_halves(flow, product)
     for operand in alone.operands.values():
-        yield from _of_two_weights(flow, read_product(unshaped(operand.part.node)), product)
-    if alone.text != "x" or value(next(iter(alone.results))).dtype is not value(product.node).dtype:
-        yield Match(alone, (product,))
+        yield from _of_two_weights(flow, product_at(flow, unshaped(operand.part.node)), product)
+    yield Match(alone, (product,))
+    if any(alone.region.lays[each].extent == COLUMN for each in alone.results):
+        yield Match(_lifted(alone.region.without_column_sums(), sources), (product,))
 
 
 def epilogue(flow: Flow, lays: dict[Node, Lay], sources: dict[Node, Source], place: Node) -> Lifted:
@@ -84,7 +131,17 @@ def epilogue(flow: Flow, lays: dict[Node, Lay], sources: dict[Node, Source], pla
     region = grow(flow, lays, place).without_last_copies()
     if not takes_one_pass(lift(region, sources, multiplies=True)):
         region = grow(flow, lays, place, folds_rows=False).without_last_copies()
-    return lift(region.with_least_stored(), sources, multiplies=True)
+    return _lifted(region, sources)
+
+
+def _lifted(region: Region, sources: dict[Node, Source]) -> Lifted:
+    """Where it would read too many matrices, their sum is left to the epilogues of the products that make them."""
+    region = region.with_least_stored()
+    lifted = lift(region, sources, multiplies=True)
+    if len(lifted.read) <= MOST_READ:
+        return lifted
+    sums = [each for step in region.steps.values() for each in step.inputs if each.target is aten.add.Tensor]
+    return min(lifted, lift(region, sources, multiplies=True, given=sums), key=lambda each: len(each.read))
 
 
 def takes_one_pass(lifted: Lifted) -> bool:
@@ -93,14 +150,15 @@ def takes_one_pass(lifted: Lifted) -> bool:
 
 
 def _of_two_weights(flow: Flow, gate: Product | None, up: Product) -> Iterator[Match]:
-    if not (gate and gate.node < up.node and unshaped(gate.a) is unshaped(up.a)):
+    if not (gate and gate.node < up.node and unshaped(gate.a) is unshaped(up.a) and gate.scale is up.scale):
         return
     if not (same_shape(shape(gate.a), shape(up.a)) and same_shape(shape(gate.b), shape(up.b))):
         return
     if all(is_ready(each, gate.node, [gate.node]) for each in up.node.all_input_nodes):
         pair = dict(zip(_GATED, (gate, up), strict=True))
         sources = {each.node: each.source(name) for name, each in pair.items()}
-        yield Match(epilogue(flow, dict.fromkeys(sources, up.lay), sources, gate.node), (gate, up))
+        lifted = epilogue(flow, dict.fromkeys(sources, up.lay), sources, gate.node)
+        yield Match(replace(lifted, apart=True), (gate, up))
 
 
 def _of_halves(flow: Flow, product: Product) -> Iterator[Match]:

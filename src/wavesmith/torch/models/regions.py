@@ -7,7 +7,7 @@ from functools import cached_property
 
 from torch.fx import Graph, Node
 
-from wavesmith.language.shapes import ELEMENT, ROW
+from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.models.frames import Frame, Lay
 from wavesmith.torch.models.nodes import is_light, mutates, readers, value
 from wavesmith.torch.models.rotary import read_turn
@@ -22,6 +22,8 @@ class Flow:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.mutations = [node for node in graph.nodes if mutates(node)]
+        self.scaled: dict[Node, tuple[Node, Node]] = {}  # products whose a is another matrix times a row vector
+        self.tables: dict[tuple[object, ...], Node] = {}  # as operators take them, for every layer to share
         self._turns: dict[Node, Step] = {}
         self._results: dict[Node, Node] = {}
         for node in graph.nodes:
@@ -92,6 +94,9 @@ class Region:
         """These steps, which must be closed under their inputs, with their views."""
         lays = {node: lay for node, lay in self.lays.items() if self.viewed(node) in (*self.sources, *kept)}
         return replace(self, lays=lays)
+
+    def without_column_sums(self) -> "Region":
+        return self.only([node for node in self.steps if self.lays[node].extent != COLUMN])
 
     def without_last_copies(self) -> "Region":
         """A copy that ends a region would only be a second store of the same value."""

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from torch.fx import Node
 
 from wavesmith.torch.models.nodes import (
+    CAST,
     FLOATS,
     RESHAPES,
     SPLITS,
@@ -21,7 +22,6 @@ from wavesmith.torch.models.nodes import (
     is_one,
     is_tensor,
     is_view,
-    prims,
     same,
     same_shape,
     shape,
@@ -33,7 +33,7 @@ from wavesmith.torch.models.terms import COLUMN_INDEX, Term, term
 
 _JOINS = (aten.cat.default, aten.slice_scatter.default)
 _SUMS = (aten.add.Tensor, aten.sub.Tensor)
-_COPIES = (prims.convert_element_type.default, aten.clone.default)
+_COPIES = (CAST, aten.clone.default)
 _AFTER_JOIN, _AFTER_SOURCE = 4, 12  # steps, at most, to the result
 
 

@@ -10,20 +10,18 @@ import torch
 from torch.fx import Node
 
 from wavesmith.torch.models.editing import Editor
-from wavesmith.torch.models.nodes import RESHAPES, arguments, aten, constant, prims, same_shape, shape, value
+from wavesmith.torch.models.nodes import CAST, RESHAPES, arguments, aten, constant, same_shape, shape, value
 from wavesmith.torch.models.products import Product, oriented, read_product
 from wavesmith.torch.models.regions import Flow
-
-_CAST = prims.convert_element_type.default
 
 
 def shift_rows(flow: Flow, cut: Node) -> bool:
     """`cut` is a slice. Nothing changes unless it alone reads a product, and takes whole rows of it."""
     chain = [cut.args[0]]
-    while chain[-1].target in (*RESHAPES, _CAST):
+    while chain[-1].target in (*RESHAPES, CAST):
         chain.append(chain[-1].args[0])
     product, whole = read_product(chain[-1]), shape(cut.args[0])
-    if not product or any(len(each.users) > 1 for each in chain) or sum(each.target is _CAST for each in chain) > 1:
+    if not product or any(len(each.users) > 1 for each in chain) or sum(each.target is CAST for each in chain) > 1:
         return False
     columns = shape(product.node)[1:]
     has_flat_bias = product.bias is None or same_shape(shape(product.bias), columns)
@@ -34,7 +32,7 @@ def shift_rows(flow: Flow, cut: Node) -> bool:
     kept = editor.call(aten.slice.Tensor, editor.reshaped(product.a, [*whole[:-1], shape(product.a)[1]]), *_bounds(cut))
     a = _as_matrix(editor, kept)
     made = editor.call(product.node.target, *[product.bias] * bool(product.bias), a, product.b)
-    new = _cast(editor, editor.reshaped(made, shape(cut)), cut)
+    new = editor.cast(editor.reshaped(made, shape(cut)), cut)
     for padded in flow.graph.find_nodes(op="call_function", target=aten.slice_scatter.default):
         if constant(padded.args[0]) == 0 and _bounds(padded) == _bounds(cut) and same_shape(shape(padded), whole):
             _shift_gradient(flow, padded, product, a)
@@ -45,15 +43,15 @@ def shift_rows(flow: Flow, cut: Node) -> bool:
 
 def _shift_gradient(flow: Flow, padded: Node, product: Product, a: Node) -> None:
     chain = [padded]
-    while len(chain[-1].users) == 1 and (user := next(iter(chain[-1].users))).target in (*RESHAPES, _CAST):
+    while len(chain[-1].users) == 1 and (user := next(iter(chain[-1].users))).target in (*RESHAPES, CAST):
         chain.append(user)
     whole = chain[-1]
-    if not same_shape(shape(whole), shape(product.node)) or sum(each.target is _CAST for each in chain) > 1:
+    if not same_shape(shape(whole), shape(product.node)) or sum(each.target is CAST for each in chain) > 1:
         return
     turned = [user for user in whole.users if oriented(user) == (whole, True)]
     users = sorted({user for each in (whole, *turned) for user in each.users} - set(turned))
     editor = Editor(flow, users[0], users[0])
-    gradient = _cast(editor, _as_matrix(editor, padded.args[1]), whole)
+    gradient = editor.cast(_as_matrix(editor, padded.args[1]), whole)
     shorter = {whole: gradient, oriented(product.a)[0]: a}
     for user in users:
         sides = [oriented(each) for each in user.args] if user.target is aten.mm.default else []
@@ -74,10 +72,6 @@ def _bounds(node: Node) -> tuple[Any, ...]:
 
 def _as_matrix(editor: Editor, node: Node) -> Node:
     return editor.reshaped(node, [math.prod(shape(node)[:-1]), shape(node)[-1]])
-
-
-def _cast(editor: Editor, node: Node, like: Node) -> Node:
-    return node if value(node).dtype is value(like).dtype else editor.call(_CAST, node, value(like).dtype)
 
 
 def _padded(editor: Editor, rows: Node, padded: Node, like: Node) -> Node:

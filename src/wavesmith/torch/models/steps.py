@@ -12,7 +12,17 @@ import torch
 from torch._inductor import inductor_prims
 from torch.fx import Node
 
-from wavesmith.torch.models.nodes import FLOATS, RESHAPES, arguments, aten, constant, is_one, is_tensor, prims, value
+from wavesmith.torch.models.nodes import (
+    CAST,
+    FLOATS,
+    RESHAPES,
+    arguments,
+    aten,
+    constant,
+    is_one,
+    is_tensor,
+    value,
+)
 from wavesmith.torch.models.terms import COLUMN_INDEX, Term, picked, term, variance
 
 VALUES = (*FLOATS, torch.bool)
@@ -104,7 +114,7 @@ def read_step(node: Node) -> Step | None:
         return Step(Kind.PERMUTE, (first,), _same, _axes(first, node.args[1]))
     if node.target in (aten.clone.default, aten.expand.default):
         return Step(Kind.COPY, (first,), _same)
-    if node.target is prims.convert_element_type.default:
+    if node.target is CAST:
         return Step(Kind.COPY, (first,), _cast(node))
     return _across(node) if is_tensor(first, FLOATS) and is_tensor(node, FLOATS) else None
 

@@ -6,47 +6,77 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
-from wavesmith.language.shapes import ELEMENT
+from wavesmith.language.shapes import COLUMN, ROW
 from wavesmith.torch.models import gains
 from wavesmith.torch.models.gains import Work
-from wavesmith.torch.models.nodes import Size, hint, shape, value
-from wavesmith.torch.models.products import Match
+from wavesmith.torch.models.nodes import Size, hint, is_one, shape, value
+from wavesmith.torch.models.products import Match, is_strided_once
+
+ALIGNMENT = 16  # bytes
 
 
 def work_of(match: Match) -> Work:
     lifted, region = match.lifted, match.lifted.region
-    elements = _count(*region.frame)
+    m, n = map(count, region.frame)
+    extents = {region.lays[each].extent for each in lifted.results}
     spread = [each.part.node for each in lifted.operands.values() if each.is_spread]
-    copied = sum(elements * value(each).itemsize for each in spread) + sum(map(size_of, match.copied_factors))
-    flops = sum(2 * _count(*shape(each.node), shape(each.a)[1]) for each in match.products)
-    saved = 0
-    if match.products and any(not step.is_view for step in region.steps.values()):  # cuBLAS adds a bias itself
+    work = Work(
+        m,
+        n,
+        read=len(lifted.read),
+        written=len(lifted.written),
+        has_row_sums=ROW in extents,
+        has_column_sums=COLUMN in extents,
+        copied_bytes=2 * sum(m * n * value(each).itemsize for each in spread),
+    )
+    return _with_product(work, match) if match.products else work
+
+
+def _with_product(work: Work, match: Match) -> Work:
+    lifted, region, first = match.lifted, match.lifted.region, match.products[0]
+    factors = [first.a, *(each.b for each in match.products)]
+    copied = [each for each in factors if not is_strided_once(each)]
+    slow = [name for name, each, k in (("a", first.a, 1), ("w", first.b, 0)) if not is_one(value(each).stride(k))]
+    saved = launches = 0
+    if any(not step.is_view for step in region.steps.values()):  # cuBLAS adds a bias itself
         # A product is no longer read back, nor written unless it is kept. A result may have to be read back instead.
         saved = sum(size_of(each) * (1 if each in lifted.results else 2) for each in region.sources)
-        matrices = [each for each in lifted.results if region.lays[each].extent == ELEMENT]
-        saved -= sum(size_of(each) for each in matrices if region.is_read_again(each))
-    return Work(flops, saved, 2 * copied)
-
-
-def best(found: Sequence[Match]) -> Match:
-    return found[0] if _takes_all(found[0]) else max(found, key=lambda each: gains.gain(work_of(each)))
-
-
-def objection(match: Match, work: Work, may_guard: bool) -> str | None:
-    """A guard compiles the graph once more, if its rows ever cross the threshold."""
-    source, rows = value(match.lifted.region.sources[0]), match.lifted.region.frame.m
-    if _takes_all(match):
-        return None
-    return gains.objection(
-        work,
-        is_hopper=_is_hopper(source.device),
-        is_16_bit=source.itemsize == 2,
-        has_rows=lambda fewest: bool((rows if may_guard else _count(rows)) >= fewest),
+        again = [each for each in lifted.written if region.is_read_again(each)]
+        saved += work.has_column_sums * size_of(region.sources[0]) - sum(map(size_of, again))
+        launches = len(match.products) - bool(again) - work.has_row_sums  # sums are finished by a small kernel
+    return work._replace(
+        k=count(shape(first.a)[1]),
+        itemsize=value(first.a).itemsize,
+        is_gated=len(region.sources) > 1,
+        transposed=",".join(slow),
+        has_aligned_factors=all(_is_aligned(each) for each in factors if each not in copied),
+        has_aligned_results=all(work.n * value(each).itemsize % ALIGNMENT == 0 for each in lifted.written),
+        saved_bytes=saved,
+        saved_launches=launches,
+        copied_bytes=work.copied_bytes + 2 * sum(map(size_of, copied)),
     )
 
 
+def best(found: Sequence[Match]) -> Match:
+    return found[0] if takes_all(found[0].seed) else max(found, key=lambda each: gains.gain(work_of(each)))
+
+
+def objection(node: Node, works: Sequence[Work], instead: Sequence[Work] = ()) -> str | None:
+    """On the node's device."""
+    return None if takes_all(node) else gains.objection(works, instead, is_hopper=_is_hopper(value(node).device))
+
+
+def takes_all(node: Node) -> bool:
+    """The CPU path is there to be tested."""
+    return value(node).device.type == "cpu"
+
+
+def count(*sizes: Size) -> int:
+    return math.prod(hint(size) or 0 for size in sizes)
+
+
 def size_of(node: Node) -> int:
-    return _count(*shape(node)) * value(node).itemsize
+    return count(*shape(node)) * value(node).itemsize
 
 
 def share_of_memory(node: Node) -> float:
@@ -54,13 +84,11 @@ def share_of_memory(node: Node) -> float:
     return size_of(node) / torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
 
 
-def _takes_all(match: Match) -> bool:
-    """The CPU path is there to be tested."""
-    return value(match.lifted.region.sources[0]).device.type == "cpu"
-
-
-def _count(*sizes: Size) -> int:
-    return math.prod(hint(size) or 0 for size in sizes)
+def _is_aligned(matrix: Node) -> bool:
+    own = value(matrix)
+    steps = [count(stride) for size, stride in zip(own.shape, own.stride(), strict=True) if not is_one(size)]
+    starts = [count(own.storage_offset()), *(each for each in steps if each != 1)]
+    return 0 not in steps and all(each * own.itemsize % ALIGNMENT == 0 for each in starts)
 
 
 def _is_hopper(device: torch.device) -> bool:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from threading import Thread
 from typing import Any, TypeAlias
 
 from torch import Tensor
 from triton.runtime import OutOfResources, driver
+from triton.runtime.cache import triton_key
 
 from wavesmith.torch import libcuda
 from wavesmith.torch.arguments import constant, example, filler, specialisation
@@ -47,6 +49,7 @@ def kernel_for(function: Any, arguments: tuple[Any, ...], **options: Any) -> Ker
     key = (driver.active, driver.active.get_current_device(), function.fn, *kinds, *options.items())
     found = _KERNELS.get(key)
     if found is None:
+        look_ahead().join()
         try:
             found = Kernel(function.warmup(*example(arguments), grid=(1,), **options))
         except OutOfResources as refusal:
@@ -57,6 +60,14 @@ def kernel_for(function: Any, arguments: tuple[Any, ...], **options: Any) -> Ker
     if isinstance(found, tuple):
         raise OutOfResources(*found)
     return found
+
+
+@cache
+def look_ahead() -> Thread:
+    """Before its first kernel Triton hashes its own library, which can overlap our planning and its C compiler."""
+    thread = Thread(target=triton_key, name="wavesmith")
+    thread.start()
+    return thread
 
 
 def properties_of_device() -> dict[str, int]:

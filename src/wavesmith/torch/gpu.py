@@ -16,6 +16,7 @@ from wavesmith.torch import tiles
 from wavesmith.torch.arguments import ALIGNMENT
 from wavesmith.torch.call import DTYPES, Call
 from wavesmith.torch.choosing import linear_launch
+from wavesmith.torch.compiled import look_ahead
 from wavesmith.torch.definition import load
 from wavesmith.torch.detours import Plan, detour
 from wavesmith.torch.expert_kernels import Clearing
@@ -39,6 +40,7 @@ def planned(definition: str, tensors: Sequence[Tensor]) -> Plan:
         if key not in _PLANS:
             if len(_PLANS) >= _MAX_PLANS:
                 _PLANS.clear()
+            look_ahead()
             call = Call(load(definition), tensors)
             _PLANS[key] = detour(call, run) or Pieces(call)
         return _PLANS[key]

@@ -3,7 +3,7 @@
 They are what Triton takes, tuples included, but for the four classes here. A `place` counts among a call's tensors.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ class Descriptor:
         return hopper.TensorDescriptor(base, self.shape, self.strides, self.block, self.layout)
 
 
-def specialisation(argument: Any) -> Hashable:
+def specialisation(argument: Any) -> object:
     """All that Triton compiles for, of an argument that its kernel does not declare a constant."""
     match argument:
         case None:

@@ -2,7 +2,7 @@
 
 # ruff: noqa: SLF001 (PyTorch has no public names for these)
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -23,7 +23,7 @@ from wavesmith.errors import Error
 Route: TypeAlias = Callable[[Sequence[Any]], list[Tensor] | None]
 
 _MOST_ROUTES = 4096
-_ROUTES: dict[Hashable, Route] = {}
+_ROUTES: dict[object, Route] = {}
 _is_on_gpu = attrgetter("is_cuda")
 
 
@@ -73,7 +73,7 @@ def from_user(
     return route(given)
 
 
-def _layouts(given: Sequence[Any]) -> list[Hashable] | None:
+def _layouts(given: Sequence[Any]) -> list[object] | None:
     """None unless these are plain tensors and numbers, on a GPU, and nothing watches or differentiates them."""
     if (
         _is_torch_function_mode_enabled()
@@ -84,7 +84,7 @@ def _layouts(given: Sequence[Any]) -> list[Hashable] | None:
         or forward_ad._current_level >= 0
     ):
         return None
-    layouts: list[Hashable] = []
+    layouts: list[object] = []
     records, is_on_gpu = torch.is_grad_enabled(), False
     for each in given:
         kind = type(each)
@@ -110,7 +110,7 @@ def _no_shortcut(given: Sequence[Any]) -> None:
     return None
 
 
-def _keep(key: Hashable, route: Route) -> Route:
+def _keep(key: object, route: Route) -> Route:
     if len(_ROUTES) >= _MOST_ROUTES:
         _ROUTES.clear()
     _ROUTES[key] = route

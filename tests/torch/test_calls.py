@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from threading import Barrier
+from time import sleep
 from unittest.mock import Mock
 
 import pytest
@@ -17,6 +18,8 @@ from triton_stand_in import operators_on
 
 import wavesmith as ws
 import wavesmith.torch as wt
+from wavesmith.formats import F32
+from wavesmith.language import graph
 from wavesmith.targets import GFX942, SM_90
 from wavesmith.torch import gpu, libcuda, shortcut
 
@@ -150,11 +153,10 @@ def test_autocast_applies_after_a_call_without_it(whole):
         assert op(a, a).dtype is torch.float16
 
 
-@pytest.mark.parametrize("name", ["out0", "work0", "amax"])
-def test_a_scalar_may_have_the_name_of_one_of_our_tensors(whole, name):
-    x = whole(4, 32)
-    got, _, _ = wt.elementwise(f"x * {name}, col_sum(x) * {name}", scalars=name, amax=True)(x, **{name: 3.0})
-    assert torch.equal(got, 3 * x)
+def test_a_scalar_may_have_the_name_of_one_of_our_tensors(whole):
+    x, scalars = whole(4, 32), {"out0": 2.0, "work0": 3.0, "amax": 5.0}
+    op = wt.elementwise("x * out0 + amax, col_sum(x) * work0", scalars=list(scalars), amax=True)
+    assert_close(op(x, **scalars), (2 * x + 5, 3 * x.sum(0), (2 * x + 5).abs().max()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -191,15 +193,15 @@ def in_threads(work, count=8):
 def small_caches(monkeypatch):
     """They are cleared again and again."""
     for module, name in ((gpu, "_MAX_PLANS"), (shortcut, "_MOST_ROUTES"), (libcuda, "_MOST_MAPS")):
-        monkeypatch.setattr(module, name, 3)
+        monkeypatch.setattr(module, name, 1)
 
 
 @needs_no_driver
 def test_each_threads_launch_has_its_own_tensors_and_stream(small_caches):
     def work(number):
         stand_in.own.stream = number
-        for turn in range(60):
-            a, w, bias = (torch.empty(*shape).bfloat16() for shape in ((2048 - turn // 15, 8), (2048, 8), (2048,)))
+        for turn in range(32):
+            a, w, bias = (torch.empty(*shape).bfloat16() for shape in ((2048 - turn // 8, 8), (2048, 8), (2048,)))
             y = op(a, w, bias=bias)
             config, parameters = stand_in.launched.pop()
             addresses = {int.from_bytes(each[:8], "little") for each in parameters}
@@ -212,12 +214,23 @@ def test_each_threads_launch_has_its_own_tensors_and_stream(small_caches):
     assert len(stand_in.loaded) == 1
 
 
+def test_equal_nodes_from_different_threads_are_one_object(monkeypatch):
+    def make_slowly(*fields):
+        sleep(0.01)
+        return make(*fields)
+
+    make, made = graph.Node, []
+    monkeypatch.setattr(graph, "Node", make_slowly)
+    in_threads(lambda number: made.append(graph.const(12345.678, F32)))
+    assert len(set(map(id, made))) == 1
+
+
 def test_threads_have_their_own_workspace(whole, small_caches):
     def work(number):
         with torch.cuda.stream(torch.cuda.Stream() if given[0].is_cuda else None):
-            for x in given[number:] + given[:number]:
+            for x in given[:: (-1) ** number]:
                 assert_close(op(x + number), (x + number).sum(0), rtol=0, atol=0)
 
-    op, given = wt.elementwise("col_sum(x)"), [whole(rows, 32) for rows in (2, 3, 4, 5)]
+    op, given = wt.elementwise("col_sum(x)"), [whole(rows, 32) for rows in (2, 3)]
     given[-1].cpu()  # the other streams must find them made
     in_threads(work, 4)

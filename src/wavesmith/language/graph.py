@@ -6,6 +6,7 @@ A source graph holds what the user wrote, and only the ops up to CALL. Lowering 
 import math
 from collections.abc import Callable, Container, Iterable
 from enum import Enum, auto
+from threading import Lock
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -140,13 +141,15 @@ class Derivative(NamedTuple):
 
 
 _NODES: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+_INTERNING = Lock()  # or two threads could each make the same node
 
 
 def _intern(op: Op, args: tuple[Node, ...], fmt: Format, attr: Any) -> Node:
     key = (op, args, fmt, attr.hex() if op is Op.CONST else attr)  # by bits, since 0.0 == -0.0
     found = _NODES.get(key)
     if found is None:
-        found = _NODES[key] = Node(op, args, fmt, attr)
+        with _INTERNING:
+            found = _NODES.setdefault(key, Node(op, args, fmt, attr))
     return found
 
 

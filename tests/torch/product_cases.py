@@ -21,7 +21,10 @@ def whole(*shape, dtype=torch.bfloat16):
 
 def as_numpy(tensor):
     name = str(tensor.dtype).removeprefix("torch.")
-    stored = tensor.cpu().contiguous().view(torch.uint8).numpy()
+    stored = tensor.cpu()
+    if tensor.element_size() > 1:
+        return stored.numpy()
+    stored = stored.view(torch.uint8).numpy()
     return stored if name == "float4_e2m1fn_x2" else stored.view(getattr(ml_dtypes, name, name))
 
 

@@ -181,6 +181,7 @@ def _definition(
         tuple(name for name in inputs if name not in forward.products),
         tuple(_names(values, Op.SCALAR)),
         precision=forward.precision,
+        interleaved=forward.interleaved,
     )
     if any(name in forward.products for name in inputs):
         made = with_product_of(forward, made)

@@ -24,7 +24,7 @@ def read_factors(
     """In the order of `Factors`, and whether the gate has two weights."""
     apart = len(products) > 1 and _is_pair(w) and (not scaled or _is_pair(w[0]))
     given = [("a", a), *(("w", each) for each in (w if apart else [w]))]
-    matrices = [_matrix(name, each, scaled[name == "w"] if scaled else None) for name, each in given]
+    matrices = [_matrix(name, each, scaled[int(name == "w")] if scaled else None) for name, each in given]
     if any(transposed):
         _check_depth(matrices[0][0].shape, matrices[1][0].shape, transposed, grouped)
         turned = zip(matrices, (*transposed, transposed[1]), strict=False)

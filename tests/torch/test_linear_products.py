@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.formats import E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
 from wavesmith.targets import GFX942, GFX950, SM_90
-from wavesmith.torch import expert_kernels
+from wavesmith.torch import choosing, expert_kernels
 from wavesmith.torch.call import DTYPES
+from wavesmith.torch.tiles import Tile
 
 from . import product_cases as cases
 from .product_cases import CASES, ENDS, agree, as_numpy, grouped_product, quantized, sums_by_expert, values_of, whole
@@ -127,7 +129,7 @@ def test_fast_accumulation_leaves_out_hoppers_promotions():
     a, w = torch.zeros(2, 64, 512).to(torch.float8_e4m3fn)
     counts = []
     for accumulate in ("standard", "fast"):
-        with operators_on(SM_90) as gpu:
+        with operators_on(SM_90) as gpu, patch.object(choosing, "candidates", lambda job: [Tile(64, 64, 128)]):
             wt.linear("x", accumulate=accumulate)(a, w)
         counts.append(gpu.loaded[0].count("add.f32") + gpu.loaded[0].count("add.rn.f32"))
     assert counts[0] > 0 == counts[1]

@@ -29,6 +29,7 @@ from wavesmith.torch.tiles import Tile, Traffic
 
 View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
 _MANY = 1 << 20  # rows or elements. A tile that is chosen for so many serves every batch size
+_FEW = 16  # rows, such as the partial sums of a small batch
 _FEW_SPILLS = 8  # registers
 _REGISTERS, _THREADS = 65536, 2048  # that a multiprocessor holds
 
@@ -193,7 +194,8 @@ class ElementwiseLaunch(Launch):
 
     def _tile(self, job: Job) -> Tile:
         operation, (rows, columns), target = job.operation, self.layout[:2], job.operation.target
-        rows = 1 if (job.height if self._by_batch else rows) == 1 else _MANY
+        rows = job.height if self._by_batch else rows
+        rows = 1 if rows == 1 else _FEW if self._sums_columns and rows <= _FEW else _MANY
         columns = _MANY if self._is_one_run else columns
         if operation.quantizer and operation.quantizer.extent.rows > 1:
             return tiles.block_tile(operation.quantizer.extent, target)

@@ -13,9 +13,21 @@ from torch.utils.flop_counter import FlopCounterMode
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.torch.definition import load
-from wavesmith.torch.models import backend
+from wavesmith.torch.models import backend, padding
 
-from .small_models import WIDTH, WORDS, Bert, Experts, Gated, Gpt, Llama, assert_as_near_as_eager, heads, rotate_half
+from .small_models import (
+    INNER,
+    WIDTH,
+    WORDS,
+    Bert,
+    Experts,
+    Gated,
+    Gpt,
+    Llama,
+    assert_as_near_as_eager,
+    heads,
+    rotate_half,
+)
 
 aten = torch.ops.aten
 
@@ -67,11 +79,14 @@ def test_a_llama_of_any_size_compiles_once_and_never_holds_its_logits(graphs):
     assert not forward.find_nodes(op="call_function", target=aten.cumsum.default)  # of the mask
     said = " | ".join(fused(forward))
     assert said.count("rope(x, cos, sin, ") == 2
-    assert all(part in said for part in ("rms_norm(", "silu(to_bf16(gate)) * to_bf16(up)", "column() == t"))
+    assert all(part in said for part in ("rsqrt(row_mean(", "gate * r", "silu(", "column() == t"))
     said = " | ".join(fused(backward))
-    assert all(part in said for part in ("rope(x, cos, -sin, ", "x * silu(y)", "col_sum(", "column() == t"))
+    assert all(part in said for part in ("rope(x, cos, -sin, ", "silu(y)", "col_sum(", "column() == t"))
     saved = [node.meta["val"] for node in backward.find_nodes(op="placeholder")]
     assert not any(each.shape[-1:] == (WORDS,) for each in saved if isinstance(each, torch.Tensor))
+    assert (
+        sum(each.shape[-1:] == (INNER,) for each in saved if isinstance(each, torch.Tensor)) == 3
+    )  # gate, up, a weight
     with pytest.raises(RuntimeError, match="out of bounds"):
         model(first[0], first[1] + WORDS)
 
@@ -86,6 +101,7 @@ def test_biases_activations_residuals_and_layer_norms_fuse_in_both_passes(graphs
     assert Counter(node.target.__name__ for node in calls(forward)) == {"linear.default": 2, "elementwise.default": 1}
     assert any(activation in each for each in fused(forward)) and any("layer_norm(" in each for each in fused(forward))
     assert torch.ops.wavesmith.linear.default in [node.target for node in calls(backward)]
+    assert any("x * dgelu(y)" in each for each in fused(backward)) == (kind is Gpt)
 
 
 def test_without_a_backward_pass_a_norm_has_no_kernel_and_its_weight_may_change(graphs):
@@ -172,6 +188,20 @@ def test_an_odd_vocabulary_is_padded_once_and_its_table_is_never_held_in_f32(gra
     filled = [node.meta["val"].shape for node in graphs[1].find_nodes(op="call_function", target=aten.full.default)]
     assert (8, WIDTH) in filled and (WORDS, WIDTH) not in filled
     assert not any("row_sum" in each for each in fused(graphs[1]))
+
+
+def test_odd_rows_that_are_returned_are_weighed_before_pytorch_pads_them(graphs, monkeypatch):
+    works = []
+    monkeypatch.setattr(padding, "takes_all", lambda _: False)
+    monkeypatch.setattr(padding, "objection", lambda _, found: works.extend(found))
+
+    def project(a, odd, even):
+        return F.linear(a, odd), F.linear(a, even), F.linear(a, odd * 2).cumsum(1)
+
+    with torch.no_grad():
+        assert_as_near_as_eager(wt.optimize(project), project, random(2, 3, 8), random(5, 8), random(16, 8))
+    assert fused(graphs[0]) == ["x"]
+    assert [(work.n, work.has_aligned_results, work.saved_bytes) for work in works] == [(5, False, 120)]
 
 
 def test_explain_lists_expressions_and_reasons_every_time():

@@ -11,6 +11,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.traceback import preserve_node_meta
+from torch.utils.checkpoint import CheckpointPolicy
 
 from wavesmith.torch.models import gains
 from wavesmith.torch.models.fusing import Fusing
@@ -18,10 +19,12 @@ from wavesmith.torch.models.fusing import Fusing
 from .small_models import assert_as_near_as_eager, rotate_half
 
 
-def fuse(function, *inputs):
+def fuse(function, *inputs, remade=None):
     with preserve_node_meta():
         module = make_fx(lambda *given: (function(*given),), select_decomp_table(), "fake")(*inputs)
     module.graph.eliminate_dead_code()
+    for node in module.graph.find_nodes(op="call_function", target=remade) if remade else ():
+        node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
     fusing = Fusing(module.graph, "forward")
     fusing.run()
     module.graph.lint()
@@ -135,6 +138,34 @@ def test_products_of_different_inputs_are_no_gate():
 
 def test_a_product_does_not_wait_for_one_that_it_feeds():
     assert said(lambda a, w: (x := a @ w).relu() @ w + x, (4, 5), (5, 5)) == ["x, relu(x)", "x + y"]
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "wanted"),
+    [
+        (lambda x, y, z, earlier: x * y + z, "x * y + y2, max(y, y2)"),
+        (lambda x, y, z, earlier: x * y, "x * y"),
+        (lambda x, y, z, earlier: x * y + z + earlier[0], "x * y + y2 + c"),
+    ],
+)
+def test_a_factor_is_made_again_where_its_operands_are_read_and_its_reader_can_wait(epilogue, wanted):
+    def both(a, y, z):
+        earlier = a.T @ torch.maximum(y, z)
+        return earlier, epilogue(a @ a, y, z, earlier)
+
+    inputs = torch.randn(3, 4, 4).unbind()
+    module, notes = fuse(both, *map(torch.clone, inputs), remade=torch.ops.aten.maximum.default)
+    torch.testing.assert_close(module(*inputs)[0], both(*inputs))
+    assert [note.expression for note in notes if not note.reason] == [wanted]
+
+
+@pytest.mark.parametrize(("cube", "is_named"), [(0.044715, True), (0.0447, False)])
+def test_the_gradient_of_a_gelu_that_was_written_out(cube, is_named):
+    def gradient(a, w, y):
+        x, t = a @ w, torch.tanh(0.7978845608 * (y + cube * y**3))
+        return 0.5 * x * (1 + t) + x * 0.5 * y * (1 - t * t) * 0.7978845608 * (1 + 3 * cube * y * y)
+
+    assert (said(gradient, (6, 5), (5, 6), (6, 6)) == ["x * dgelu(y)"]) == is_named
 
 
 def test_float64_is_left_with_its_reason():

@@ -19,10 +19,10 @@ import wavesmith
 from wavesmith.torch.models.attention import simplify_attention
 from wavesmith.torch.models.embeddings import compact_embeddings
 from wavesmith.torch.models.fusing import Fusing
-from wavesmith.torch.models.keeping import keep_epilogues
+from wavesmith.torch.models.keeping import choose_what_is_kept
 from wavesmith.torch.models.loss import fuse_losses
 from wavesmith.torch.models.nodes import aten, is_backward
-from wavesmith.torch.models.padding import pad_gradients
+from wavesmith.torch.models.padding import is_odd, pad_gradients, take_odd_results
 from wavesmith.torch.models.report import Note
 
 EXPLAINED: ContextVar[list[list[Note]]] = ContextVar("explained")  # the notes of each graph that has run
@@ -84,12 +84,13 @@ class _JointPass(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for each in self._earlier:
             each(graph)
-        if any(map(is_backward, graph.nodes)) or graph.find_nodes(op="call_function", target=aten.gather.default):
+        if any(is_backward(node) or is_odd(node) or node.target is aten.gather.default for node in graph.nodes):
             remove_noop_ops(graph)  # which Inductor does next
             fusing = Fusing(graph, "forward")
             fuse_losses(fusing)
+            take_odd_results(fusing)
             pad_gradients(fusing)
-            keep_epilogues(fusing.flow)
+            choose_what_is_kept(fusing.flow)
             self._notes.extend(fusing.notes)
 
     def uuid(self) -> Any:

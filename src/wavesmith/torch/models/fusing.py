@@ -12,6 +12,7 @@ from wavesmith.torch.models.frames import Lay, plain
 from wavesmith.torch.models.lifting import lift
 from wavesmith.torch.models.nodes import (
     FLOATS,
+    PRODUCTS,
     aten,
     is_light,
     is_one,
@@ -22,8 +23,8 @@ from wavesmith.torch.models.nodes import (
     shape,
 )
 from wavesmith.torch.models.norms import find_norms, shift_norm
-from wavesmith.torch.models.products import PRODUCTS, Match, matches, product_at, unfit, unfit_sizes
-from wavesmith.torch.models.regions import Flow, grow
+from wavesmith.torch.models.products import Match, matches, product_at, unfit, unfit_sizes
+from wavesmith.torch.models.regions import Flow, followers, grow
 from wavesmith.torch.models.report import Note
 from wavesmith.torch.models.steps import Kind, Part, Step
 from wavesmith.torch.models.weighing import best, objection, takes_all, work_of
@@ -82,6 +83,9 @@ class Fusing:
             editor.erase([])
             self.note(seed, kind, lifted.text, str(error))
             return False
+        for node in region.carried:  # its readers wait for the operator
+            for each in reversed(followers(node, region.place)):
+                region.place.append(each)
         for old, each in new.items():
             self.flow.replace(old, each)
         editor.erase([*region.lays, *(each.node for each in match.products)])

@@ -12,6 +12,7 @@ FLOPS = 670e12  # cuBLAS in bf16
 LAUNCH = 2e-6  # seconds that even the smallest kernel adds
 MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
 HANDICAP = 0.15  # with more, our product's extra time, as a share of cuBLAS's
+SPARE_TIME = 2  # a product's time over that of its epilogue's traffic
 MARGIN = 1.25  # by which what is saved must outweigh what is spent
 MEMORY_SHARE = 1 / 8  # of the device. To hold that much less is worth a second product
 
@@ -52,6 +53,12 @@ def gain(work: Work) -> float:
     """In seconds, less the margin."""
     spent = extra_time(work) + work.repeated_flops / FLOPS + work.copied_bytes / BYTES_A_SECOND
     return work.saved_bytes / BYTES_A_SECOND + work.saved_launches * LAUNCH - MARGIN * spent
+
+
+def has_time_to_spare(work: Work) -> bool:
+    """Whether the product takes so much longer than its epilogue's traffic that one more result costs nothing."""
+    moved = (MOST_READ + MOST_WRITTEN) * work.m * work.n * work.itemsize
+    return work.flops / FLOPS >= SPARE_TIME * moved / BYTES_A_SECOND
 
 
 def objection(works: Sequence[Work], instead: Sequence[Work] = (), *, is_hopper: bool) -> str | None:

@@ -18,7 +18,7 @@ from wavesmith.torch.call import FORMAT_OF
 from wavesmith.torch.definition import Definition, define
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.frames import Lay
-from wavesmith.torch.models.nodes import constant, is_one, same, same_shape, shape, value
+from wavesmith.torch.models.nodes import PRODUCTS, constant, is_one, readers, same, same_shape, shape, value
 from wavesmith.torch.models.regions import Region
 from wavesmith.torch.models.steps import ROUNDINGS, Kind, Part, Step
 from wavesmith.torch.models.terms import Term, term
@@ -51,6 +51,7 @@ class Lifted:
     results: dict[Node, Term]
     operands: dict[str, Operand]
     multiplies: bool
+    given: Collection[Node]
     interleaved: bool = False
     apart: bool = False  # a gate has two weights
 
@@ -123,7 +124,8 @@ def lift(
         is_shared = node in stored and not region.is_only_returned(node)
         lifter.known[node] = term(rounding, made) if rounding and is_shared else made
     used = {each.text for each in terms.under(list(results.values())) if each.op == "name"}
-    return Lifted(region, results, {name: each for name, each in lifter.operands.items() if name in used}, multiplies)
+    operands = {name: each for name, each in lifter.operands.items() if name in used}
+    return Lifted(region, results, operands, multiplies, given)
 
 
 class _Lifter:
@@ -161,7 +163,7 @@ class _Lifter:
             dtype = value(operand).dtype
             return terms.number(bool(filling) if dtype is torch.bool else FORMAT_OF[dtype].round(filling))
         step = self._earlier(operand)
-        if step and (operand in self._private or operand not in self._reads(operand)) and _fits(operand, step, lay):
+        if step and (operand in self._private or self._is_cheap(operand, lay)) and _fits(operand, step, lay):
             key = (operand, lay.order, str(lay.rows), str(lay.columns))
             if key not in self._read:
                 self._read[key] = self.say(step, lay)
@@ -172,6 +174,13 @@ class _Lifter:
         """The step that makes an operand, if it can be done here too."""
         step = None if node in self.given or node in self.region.lays else self.region.flow.step(node)
         return step if step and step.kind in (Kind.COPY, Kind.POINTWISE, Kind.MARK) else None
+
+    def _is_cheap(self, node: Node, lay: Lay) -> bool:
+        """To make again. It is not if a product has it stored anyway, or if a part of it would have to be spread."""
+        leaves = self._reads(node)
+        is_stored = any(each.target in PRODUCTS for user in node.users for each in readers(user))
+        is_spread = any(Operand(Part(each), lay, lay.extent_of(shape(each))).is_spread for each in leaves)
+        return not (node in leaves or is_stored or is_spread)
 
     def _bytes(self, node: Node) -> int:
         """For each element of the matrix."""

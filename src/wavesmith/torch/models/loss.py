@@ -19,6 +19,7 @@ from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.lifting import Lifted, lift
 from wavesmith.torch.models.nodes import (
     CAST,
+    PRODUCTS,
     arguments,
     aten,
     constant,
@@ -30,7 +31,6 @@ from wavesmith.torch.models.nodes import (
     value,
 )
 from wavesmith.torch.models.products import (
-    PRODUCTS,
     Match,
     Product,
     matches,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.flop_counter import flop_registry
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -21,6 +22,7 @@ RESHAPES = {
     *(aten.unsqueeze.default, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
 }
 CAST = prims.convert_element_type.default
+PRODUCTS = (aten.mm.default, aten.addmm.default)
 SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 
 
@@ -93,6 +95,11 @@ def is_backward(node: Node) -> bool:
     return node.meta.get("partitioner_tag") == "is_backward"
 
 
+def is_remade(node: Node) -> bool:
+    """By the backward pass, so that it need not be kept."""
+    return node.meta.get("recompute") is CheckpointPolicy.MUST_RECOMPUTE
+
+
 def mutates(node: Node) -> bool:
     return hasattr(node.target, "_schema") and node.target._schema.is_mutable  # noqa: SLF001
 
@@ -105,7 +112,7 @@ def is_light(node: Node) -> bool:
         return node.target is operator.getitem or isinstance(node.meta.get("val"), torch.SymInt)
     if node.target.namespace == "prims":  # its random numbers have seeds of their own
         return not mutates(node)
-    is_heavy = node.target.overloadpacket in flop_registry or "attention" in node.target.name()
+    is_heavy = node.target.overloadpacket in flop_registry or re.search("attention|_mm", node.target.name())
     is_ordered = mutates(node) or torch.Tag.nondeterministic_seeded in node.target.tags
     return node.target.namespace == "aten" and not (is_heavy or is_ordered)
 

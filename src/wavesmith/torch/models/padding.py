@@ -1,6 +1,6 @@
-"""A gradient whose rows are no multiple of 16 bytes, as an odd vocabulary's, is padded once for both of its products.
+"""Products with rows that are no multiple of 16 bytes, as an odd vocabulary's, before PyTorch's compiler pads them.
 
-PyTorch's compiler pads the factors of each product by themselves, and so would write the gradient twice.
+It pads each product by itself. So it copies a result that is returned, and writes a gradient once for each reader.
 """
 
 from torch.fx import Node
@@ -8,19 +8,45 @@ from torch.fx import Node
 from wavesmith.torch.models.editing import Editor
 from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.gains import Work
-from wavesmith.torch.models.nodes import FLOATS, aten, hint, is_backward, is_light, is_tensor, shape, unshaped, value
-from wavesmith.torch.models.products import oriented
-from wavesmith.torch.models.weighing import ALIGNMENT, count, objection, size_of
+from wavesmith.torch.models.nodes import (
+    FLOATS,
+    PRODUCTS,
+    aten,
+    hint,
+    is_backward,
+    is_light,
+    is_tensor,
+    readers,
+    shape,
+    unshaped,
+    value,
+)
+from wavesmith.torch.models.products import bare, oriented, read_product, unfit
+from wavesmith.torch.models.weighing import ALIGNMENT, count, objection, size_of, takes_all, work_of
 
 _FURTHER_LAUNCHES = 1  # to pad the weight
 
 
+def take_odd_results(fusing: Fusing) -> None:
+    """Our operator can store the rows as they are."""
+    for node in [each for each in fusing.flow.graph.nodes if is_odd(each) and not is_backward(each)]:
+        product, users = read_product(node), {each.op for user in node.users for each in readers(user)}
+        if product and not (unfit(product) or takes_all(node)) and users == {"output"}:
+            match = bare(fusing.flow, product)
+            if not objection(node, [work_of(match)._replace(saved_bytes=2 * size_of(node))]):
+                fusing.substitute(match, node)
+
+
+def is_odd(node: Node) -> bool:
+    return node.target in PRODUCTS and count(shape(node)[1]) * value(node).itemsize % ALIGNMENT != 0
+
+
 def pad_gradients(fusing: Fusing) -> None:
-    readers: dict[Node, list[Node]] = {}
+    found: dict[Node, list[Node]] = {}
     for node in fusing.flow.graph.find_nodes(op="call_function", target=aten.mm.default):
         if is_backward(node) and is_tensor(node, FLOATS):
-            readers.setdefault(oriented(node.args[0])[0], []).append(node)
-    for gradient, products in readers.items():
+            found.setdefault(oriented(node.args[0])[0], []).append(node)
+    for gradient, products in found.items():
         rows, columns = shape(gradient)
         is_made_here = is_backward(gradient) and is_light(unshaped(gradient)) and hint(rows) is not None
         if is_made_here and len(products) > 1 and isinstance(columns, int) and value(gradient).is_contiguous():

@@ -10,8 +10,8 @@ from torch.fx import Node
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.editing import Editor
-from wavesmith.torch.models.frames import Lay, plain
-from wavesmith.torch.models.gains import MOST_READ
+from wavesmith.torch.models.frames import Frame, Lay, plain
+from wavesmith.torch.models.gains import MOST_READ, MOST_WRITTEN
 from wavesmith.torch.models.lifting import Lifted, Read, Source, lift
 from wavesmith.torch.models.nodes import (
     FLOATS,
@@ -22,16 +22,17 @@ from wavesmith.torch.models.nodes import (
     aten,
     hint,
     is_one,
+    is_remade,
     is_tensor,
+    mutates,
     same_shape,
     shape,
     unshaped,
     value,
 )
-from wavesmith.torch.models.regions import Flow, Region, grow, is_ready
-from wavesmith.torch.models.steps import Part
+from wavesmith.torch.models.regions import Flow, Region, followers, grow, is_ready
+from wavesmith.torch.models.steps import Kind, Part
 
-PRODUCTS = (aten.mm.default, aten.addmm.default)
 _GATED = ("gate", "up")
 
 
@@ -121,9 +122,15 @@ def matches(flow: Flow, product: Product) -> Iterator[Match]:
     yield from _of_halves(flow, product)
     for operand in alone.operands.values():
         yield from _of_two_weights(flow, product_at(flow, unshaped(operand.part.node)), product)
+    yield from (Match(each, (product,)) for each in _carrying(alone, sources))
     yield Match(alone, (product,))
     if any(alone.region.lays[each].extent == COLUMN for each in alone.results):
         yield Match(_lifted(alone.region.without_column_sums(), sources), (product,))
+
+
+def bare(flow: Flow, product: Product) -> Match:
+    region = Region(flow, Frame.of(product.lay), (product.node,), {product.node: product.lay}, product.node)
+    return Match(lift(region, {product.node: product.source("x")}, multiplies=True), (product,))
 
 
 def epilogue(flow: Flow, lays: dict[Node, Lay], sources: dict[Node, Source], place: Node) -> Lifted:
@@ -142,6 +149,23 @@ def _lifted(region: Region, sources: dict[Node, Source]) -> Lifted:
         return lifted
     sums = [each for step in region.steps.values() for each in step.inputs if each.target is aten.add.Tensor]
     return min(lifted, lift(region, sources, multiplies=True, given=sums), key=lambda each: len(each.read))
+
+
+def _carrying(lifted: Lifted, sources: dict[Node, Source]) -> Iterator[Lifted]:
+    """With one more result: a factor of other products that is being made again from matrices which it reads anyway."""
+    region, last = lifted.region, max(lifted.region.lays)
+    for operand in lifted.read if len(lifted.written) < MOST_WRITTEN else ():
+        for node in filter(is_remade, followers(operand.part.node, last)):
+            step, lay, later = region.flow.step(node), operand.lay, followers(node, last)
+            is_alike = list(lay.order) == sorted(lay.order) and same_shape(shape(node), lay.rows + lay.columns)
+            if not (step and step.kind in (Kind.COPY, Kind.POINTWISE) and is_alike) or node in region.lays:
+                continue
+            can_wait = not any(each in region.lays or mutates(each) for each in later)
+            if can_wait and is_ready(node, region.place, region.lays):
+                found = lift(replace(region, lays=region.lays | {node: lay}), sources, lifted.multiplies, lifted.given)
+                if len(found.read) == len(lifted.read) and node in found.results:
+                    yield found
+                    return
 
 
 def takes_one_pass(lifted: Lifted) -> bool:

@@ -74,6 +74,11 @@ class Region:
                 found.setdefault(self.viewed(node), []).extend(outside)
         return {node: found[node] for node in self.lays if node in found}
 
+    @cached_property
+    def carried(self) -> list[Node]:
+        """The steps that follow from its operands alone."""
+        return [node for node, step in self.steps.items() if not any(each in self.lays for each in step.inputs)]
+
     def viewed(self, node: Node) -> Node:
         while node in self.steps and self.steps[node].is_view:
             node = self.steps[node].inputs[0]
@@ -156,6 +161,16 @@ def grow(
             seen.add(user)
             heapq.heappush(waiting, user)
     return Region(flow, frame, tuple(sources), lays, place or next(iter(sources)))
+
+
+def followers(node: Node, last: Node) -> list[Node]:
+    """All that is made from it, up to `last`, in order."""
+    found, waiting = set[Node](), [node]
+    while waiting:
+        fresh = {user for user in waiting.pop().users if not last < user} - found
+        found |= fresh
+        waiting += fresh
+    return sorted(found)
 
 
 def is_ready(node: Node, place: Node, members: Collection[Node], given: Collection[Node] = ()) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ _ANALYTIC: dict[str, Callable[..., Any]] = {
 }
 _NAMED = ("sigmoid", "silu", "gelu", "gelu_erf", "dgelu")
 _PROBES = np.array([0, -1e4, 1e4, -9.1, -4.3, -2.2, -1.1, -0.37, -0.013, 0.021, 0.43, 0.97, 1.9, 3.7, 8.3, 29])
+_GRADIENTS = (-2.0, 2.0**-30, 2.0**30)  # which scale exactly
 _PROBE_SLACK = np.where((_PROBES == 0) | (abs(_PROBES) > 100), 0, 1e-14)  # none there, so no added epsilon is lost
 
 
@@ -72,6 +74,13 @@ class Term:
             return ()
         first, *others = [(arg, *arg._variables) for arg in varying]  # noqa: SLF001
         return tuple(each for each in first if all(each in other for other in others))
+
+    @cached_property
+    def _leaves(self) -> frozenset["Term"]:
+        """The farthest terms of which it is an analytic function."""
+        if self.op not in _ANALYTIC:
+            return frozenset([self] * (self.op != "number"))
+        return frozenset().union(*(arg._leaves for arg in self.args))  # noqa: SLF001
 
 
 _interned = cache(Term)
@@ -151,9 +160,23 @@ def _function(whole: Term) -> Term:
             found = _at_probes(whole, {variable: _PROBES})
             for function in _NAMED:
                 wanted = FUNCTIONS[function].reference(_PROBES)
-                if (abs(found - wanted) <= 5e-8 * abs(wanted) + _PROBE_SLACK).all():
+                if _agree(found, wanted):
                     return term(function, variable)
-    return whole
+        return _gelu_gradient(whole) or whole
+
+
+def _gelu_gradient(whole: Term) -> Term | None:
+    """Where gelu was written out, its gradient comes as a sum with the arriving gradient in every part."""
+    leaves = whole._leaves  # noqa: SLF001
+    wanted = FUNCTIONS["dgelu"].reference(_PROBES)
+    for dy, x in permutations(leaves) if whole.op == "+" and len(leaves) == 2 else ():
+        if all(_agree(_at_probes(whole, {dy: np.float64(each), x: _PROBES}) / each, wanted) for each in _GRADIENTS):
+            return term("*", dy, term("dgelu", x))
+    return None
+
+
+def _agree(found: Any, wanted: Any) -> bool:
+    return bool((abs(found - wanted) <= 5e-8 * abs(wanted) + _PROBE_SLACK).all())
 
 
 def _at_probes(whole: Term, known: dict[Term, Any]) -> Any:

@@ -42,8 +42,10 @@ def _with_product(work: Work, match: Match) -> Work:
         # A product is no longer read back, nor written unless it is kept. A result may have to be read back instead.
         saved = sum(size_of(each) * (1 if each in lifted.results else 2) for each in region.sources)
         again = [each for each in lifted.written if region.is_read_again(each)]
-        saved += work.has_column_sums * size_of(region.sources[0]) - sum(map(size_of, again))
-        launches = len(match.products) - bool(again) - work.has_row_sums  # sums are finished by a small kernel
+        saved += (work.has_column_sums + len(region.carried)) * size_of(region.sources[0]) - sum(map(size_of, again))
+        launches = (
+            len(match.products) + len(region.carried) - bool(again) - work.has_row_sums
+        )  # sums are finished by a small kernel
     return work._replace(
         k=count(shape(first.a)[1]),
         itemsize=value(first.a).itemsize,

@@ -47,11 +47,13 @@ bench: .venv/installed-dev .venv-torch/installed
 	$(TORCH_BIN)/python -m bench.norm_peers
 	$(if $(TRACES),$(BIN)/python -m bench.traces $(TRACES) $(TRACED_CHIP))
 
-# On a machine with an NVIDIA GPU, whose own Python has PyTorch, Triton and CuPy.
+# On a machine with an NVIDIA GPU, whose own Python has PyTorch, Triton, CuPy, transformers and liger-kernel.
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_elementwise
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_torch
+	PYTHONPATH=src $(PYTHON) -m bench.gpu_operators
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_reductions
+	PYTHONPATH=src $(PYTHON) -m bench.gpu_models
 
 matrix: .venv/installed-dev
 	$(BIN)/python -m bench.matrix

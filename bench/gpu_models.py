@@ -168,7 +168,9 @@ def wait_for(name: str) -> None:
     """In a process whose caches are empty."""
     width, first = (16, 8) if TINY else (1024, 8192)
     model = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
-    model = COMPILERS[name](model.to(DEVICE, torch.bfloat16).requires_grad_(False))
+    if name == "wt.Linear":
+        model[0], model[1] = wt.Linear(width, 4 * width, "gelu_erf(x + bias)"), nn.Identity()
+    model = COMPILERS.get(name, lambda each: each)(model.to(DEVICE, torch.bfloat16).requires_grad_(False))
 
     def call(rows: int) -> float:
         x, start = torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16), time.perf_counter()
@@ -183,7 +185,7 @@ def wait_for(name: str) -> None:
 
 def waiting() -> None:
     print("one MLP, from empty caches", flush=True)
-    for name in COMPILERS:
+    for name in (*COMPILERS, "wt.Linear"):
         with tempfile.TemporaryDirectory() as folder:
             caches = {"TORCHINDUCTOR_CACHE_DIR": folder, "TRITON_CACHE_DIR": folder}
             code = f"from bench.gpu_models import wait_for; wait_for({name!r})"

@@ -1,9 +1,8 @@
 """wavesmith.torch on a GPU, beside cuBLAS and torch.compile in the same run. Every result is checked first.
 
-python -m bench.gpu_torch [elementwise] [linear] [gated] [backward] [decode] [call]
+python -m bench.gpu_torch [elementwise] [linear] [backward] [call]
 """
 
-import itertools
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -140,15 +139,6 @@ def linear() -> None:
     show("over the best torch.compile", {name: geometric_mean(ratios) for name, ratios in speedups.items()})
 
 
-def gated() -> None:
-    print("bf16 gated linear, silu(gate) * up to fp8: ms")
-    a, w, _ = matrices(8192, 2 * 14336, 4096)
-    work = ours(partial(wt.linear, "silu(gate) * up", out="fp8"), a, w)
-    work |= peers(lambda a, w: to_fp8(swiglu(*F.linear(a, w).float().chunk(2, -1))), a, w, modes={"compile": "default"})
-    checked(work, swiglu(*F.linear(a[CHECKED_ROWS].float(), w.float()).chunk(2, -1)))
-    show_times("8192 x (2 x 14336) x 4096", timed(work | {"bare GEMM": partial(F.linear, a, w)}))
-
-
 def backward() -> None:
     print("forward and backward in bf16: ms")
     inputs = a, w, bias = [each.requires_grad_() for each in matrices(16384, 4096, 1024)]
@@ -170,18 +160,6 @@ def train(label: str, fused: dict[str, Callable], plain: Callable, inputs: list[
     show_times(label, timed(work))
 
 
-def decode() -> None:
-    print("decode, linear + bias + gelu to fp8, in a CUDA graph that cycles through 8 weights: microseconds")
-    for m, (n, k) in itertools.product((1, 16), ((4096, 4096), (14336, 4096))):
-        torch.compiler.reset()
-        layers = []
-        for inputs in (matrices(m, n, k) for _ in range(8)):
-            work = checked(peers(mlp, *inputs, modes={"compile": "default"}), mlp_reference(*inputs))
-            layers.append(fused_mlp(*inputs) | work | {"bare GEMM": partial(F.linear, *inputs[:2])})
-        graphs = {name: captured([layer[name] for layer in layers]) for name in layers[0]}
-        show_times(f"{m} x {n} x {k}", timed(graphs), unit=len(layers) * 1e-6)
-
-
 def captured(calls: list[Callable]) -> Callable:
     graph = torch.cuda.CUDAGraph()
     calls[0]()
@@ -195,9 +173,11 @@ def call() -> None:
     print("one call from Python, on tensors too small to matter: microseconds")
     inputs = a, w, bias = matrices(16, 64, 64)
     act, fused = wt.elementwise("silu(g) * u", out="bf16"), wt.linear("gelu(x + bias)", out="fp8", cols="bias")
+    to_bf16 = wt.linear("gelu(x + bias)", out="bf16", cols="bias")
     for label, own, plain, arguments in (
         ("swiglu", partial(act, g=a, u=a), swiglu, (a, a)),
-        ("linear", partial(fused, a, w, bias=bias), mlp, inputs),
+        ("linear to fp8", partial(fused, a, w, bias=bias), mlp, inputs),
+        ("linear to bf16", partial(to_bf16, a, w, bias=bias), lambda *given: gelu(F.linear(*given)), inputs),
     ):
         torch.compiler.reset()
         work = {"ours": own} | peers(plain, *arguments, modes={"compile": "default"})
@@ -217,4 +197,4 @@ def run_sections(*every: Callable[[], None], packages: Sequence[str] = ()) -> No
 
 
 if __name__ == "__main__":
-    run_sections(elementwise, linear, gated, backward, decode, call)
+    run_sections(elementwise, linear, backward, call)

@@ -60,6 +60,14 @@ class Descriptor:
     layout: Any = None  # in shared memory, for a Gluon kernel
     offset: int = 0  # bytes, from the base to the first element
 
+    @property
+    def fits(self) -> bool:
+        """Whether the copy engine can address it."""
+        size, (*outer, inner) = self.base.dtype.itemsize, self.strides
+        is_aligned = all(count > 0 and count * size % ALIGNMENT == 0 for count in (*outer, self.block[-1]))
+        starts_well = (self.base.address + self.offset) % ALIGNMENT == 0
+        return inner == 1 and is_aligned and starts_well and all(0 < count < 2**31 for count in self.shape)
+
     def at(self, address: int) -> Any:
         """Triton's own."""
         base = Pointer(self.base.place, self.base.dtype, address + self.offset, self.base.reach)

@@ -19,7 +19,7 @@ from wavesmith.language.plan import Source
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Rope, Shape
 from wavesmith.language.tensors import Parts
 from wavesmith.torch import exchange, kernels, tiles
-from wavesmith.torch.arguments import ALIGNMENT, Number, Pointer, Size
+from wavesmith.torch.arguments import Number, Pointer, Size
 from wavesmith.torch.compiled import Kernel, Start, kernel_for, properties_of_device
 from wavesmith.torch.factors import factor_names
 from wavesmith.torch.layout import cdiv, collapse, expert_stride, factor_strides, operand_strides
@@ -27,7 +27,6 @@ from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions
 from wavesmith.torch.primitives import Code, Work
 from wavesmith.torch.tiles import Tile, Traffic
 
-View = tuple[list[int], list[int], list[int]]  # a tensor descriptor's shape, strides and block
 _MANY = 1 << 20  # rows or elements. A tile that is chosen for so many serves every batch size
 _FEW = 16  # rows, such as the partial sums of a small batch
 _FEW_SPILLS = 8  # registers
@@ -265,10 +264,3 @@ def _crossing(tensor: Tensor) -> torch.dtype:
 
 def _extent(tensor: Tensor) -> int:
     return sum(size * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
-
-
-def fits_descriptor(tensor: Tensor, view: View) -> bool:
-    """Whether the copy engine can address it."""
-    shape, (*outer, inner), block = view
-    spans = [tensor.data_ptr(), *(count * tensor.element_size() for count in (*outer, block[-1]))]
-    return inner == 1 and all(0 < size < 2**31 for size in shape) and all(n and n % ALIGNMENT == 0 for n in spans)

@@ -15,7 +15,7 @@ from wavesmith.torch import kernels
 from wavesmith.torch.arguments import Descriptor, Pointer
 from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import factor_names, factors_of
-from wavesmith.torch.launches import Job, Launch, View, fits_descriptor
+from wavesmith.torch.launches import Job, Launch
 from wavesmith.torch.layout import cdiv, expert_stride, has_result_rows
 from wavesmith.torch.multiplying import Matrix, Multiply, Strides
 from wavesmith.torch.passes import Holding, returned_results
@@ -106,7 +106,7 @@ class LinearLaunch(Launch):
             return []
         a, *weights = (codes for codes, _ in factors_of(operation, job.tensors).matrices)
         depth, (a_row,) = a.shape[-1], self._leading["a"] or (0,)
-        views: list[View] = [([rows, depth], [a_row if rows > 1 else depth, a.stride(-1)], [self.tile.rows, step])]
+        views = [([rows, depth], [a_row if rows > 1 else depth, a.stride(-1)], [self.tile.rows, step])]
         for w in weights:
             row, along = w.stride()[-2:]
             if len(operation.products) > len(weights):
@@ -114,9 +114,8 @@ class LinearLaunch(Launch):
                 views.append(([2, columns, depth], [half, row, along], [2, self._width, step]))
             else:
                 views.append(([columns, depth], [row, along], [self.tile.columns // len(weights), step]))
-        if not all(map(fits_descriptor, job.tensors, views)):
-            return []
-        return [Descriptor(pointer, *view) for pointer, view in zip(self.pointers, views, strict=False)]
+        found = [Descriptor(pointer, *view) for pointer, view in zip(self.pointers, views, strict=False)]
+        return found if all(each.fits for each in found) else []
 
     def _sinks(self, job: Job) -> list[Descriptor | None]:
         """Of the first two results."""
@@ -124,6 +123,6 @@ class LinearLaunch(Launch):
         for number, result in enumerate(job.results[: 0 if self._batches else returned_results(job.operation)]):
             length, width = result.shape[-1], self._width // job.operation.outputs[number].extent.columns
             view = [self.layout.rows, length], [length, 1], [self.tile.rows, width]
-            if fits_descriptor(result, view):
-                sinks[number] = Descriptor(self.pointers[len(job.tensors) + number], *view)
+            if (sink := Descriptor(self.pointers[len(job.tensors) + number], *view)).fits:
+                sinks[number] = sink
         return sinks

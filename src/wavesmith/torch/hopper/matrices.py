@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import triton.experimental.gluon.language as gl
 
-from wavesmith.torch.arguments import ALIGNMENT, Descriptor, Pointer
+from wavesmith.torch.arguments import Descriptor, Pointer
 from wavesmith.torch.launches import Unaligned
 
 SWIZZLE = 128  # bytes, at most
@@ -34,13 +34,10 @@ class Blocks(NamedTuple):
 def described(base: Pointer, shape: list[int], strides: list[int], block: list[int], offset: int = 0) -> Descriptor:
     """`offset` counts elements."""
     size = base.dtype.itemsize
-    steps = [*strides[:-1], block[-1]]
-    is_aligned = (
-        all(n > 0 and n * size % ALIGNMENT == 0 for n in steps) and (base.address + offset * size) % ALIGNMENT == 0
-    )
-    if not (is_aligned and strides[-1] == 1 and all(0 < n < 2**31 for n in shape)):
+    descriptor = Descriptor(base, shape, strides, block, _layout(block[-1], size, len(block)), offset * size)
+    if not descriptor.fits:
         raise Unaligned
-    return Descriptor(base, shape, strides, block, _layout(block[-1], size, len(block)), offset * size)
+    return descriptor
 
 
 def factor(

@@ -152,6 +152,8 @@ def check_plain_tensors(mesh):
     assert_close(s.grad, (x * y).sum())
     with torch.inference_mode():
         assert_close(op(rows, 3.0, s=0.5).full_tensor(), x * 1.5)
+    (square,) = torch.ops.wavesmith.elementwise(op._plain, [rows.requires_grad_(), rows, torch.tensor(1.0)])
+    assert_close(torch.autograd.grad(square.full_tensor().sum(), rows)[0].full_tensor(), 2 * x)
 
 
 def check_compiled(mesh):

@@ -76,13 +76,13 @@ def test_kernels_compile_for_sm_90(case):
     assert ".target sm_90a" in gpu.loaded[0]
 
 
-@pytest.mark.parametrize("expression", ["gelu(x + bias)", "gelu(gate + bias) * up"])
-def test_an_aligned_linear_uses_hoppers_own_instructions(expression):
+@pytest.mark.parametrize(("expression", "amax"), [("gelu(x + bias)", False), ("gelu(gate + bias) * up", True)])
+def test_an_aligned_linear_uses_hoppers_own_instructions(expression, amax):
     a, w = torch.empty(2, 2048, 1024, dtype=torch.bfloat16)
     bias = torch.empty(2048 if "x" in expression else 1024)
     with operators_on(SM_90) as gpu:
-        wt.linear(expression, out="fp8", cols="bias", precision=2e-3)(a, w, bias=bias)
-    assert ("setmaxnreg" in gpu.loaded[0]) == ("x" in expression)  # the loader has a warp of its own
+        wt.linear(expression, out="fp8", cols="bias", precision=2e-3, amax=amax)(a, w, bias=bias)
+    assert ("setmaxnreg" in gpu.loaded[0]) != amax  # the loader has a warp of its own
     for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor", "tanh.approx.f32", "cvt.rn.satfinite.e4m3x2"):
         assert instruction in gpu.loaded[0]
 

@@ -15,7 +15,7 @@ SWIZZLE = 128  # bytes, at most
 class Stack(NamedTuple):
     """Of matrices, one for each expert or batch."""
 
-    count: int
+    matrices: int
     stride: int
 
 
@@ -47,7 +47,7 @@ def factor(
     if transposed := strides[-1] != 1 and base.dtype.itemsize == 2:
         shape, strides, block = shape[::-1], strides[::-1], block[::-1]
     if stack:
-        shape, strides, block = [stack.count, *shape], [stack.stride, *strides], [1, *block]
+        shape, strides, block = [stack.matrices, *shape], [stack.stride, *strides], [1, *block]
     return Blocks(described(base, shape, strides, block, offset), transposed)
 
 

@@ -70,8 +70,11 @@ def cell(report: Report) -> str:
 
 
 def table(cells: Mapping[Sweep, str], target: str) -> str:
-    rows = ([f"`{name}`", *(cells[Sweep(name, target, each)] for each in PRECISIONS)] for name in ONE_INPUT)
-    return markdown_table(["Function", *(f"`{precision}`" for precision in PRECISIONS)], rows)
+    rows = [[f"`{name}`", *(cells[Sweep(name, target, each)] for each in PRECISIONS)] for name in ONE_INPUT]
+    exact = [row for row in rows if set(row[1:]) == {"exact"}]
+    heading = ["Function", *(f"`{precision}`" for precision in PRECISIONS)]
+    inexact = markdown_table(heading, (row for row in rows if row not in exact))
+    return f"{inexact}\nExact at each precision: {', '.join(row[0] for row in exact)}.\n"
 
 
 def page(cells: Mapping[Sweep, str], gpu: str) -> str:

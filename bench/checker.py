@@ -1,4 +1,4 @@
-"""How the checker's time and memory grow with a kernel's length: `python bench/checker.py [LINES...]`.
+"""How the checker's time and memory grow with a kernel's length: `python -m bench.checker [LINES...]`.
 
 Each shape stresses another part. Every run is `wavesmith check` in a process of its own, the assembler included.
 """

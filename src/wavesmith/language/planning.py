@@ -3,6 +3,9 @@
 A value's level is how many reductions lie beneath it, one on another. Elements of level k are made in pass k, and what
 does not vary along the row is made once, as the pass before finishes. The passes are written last first: each asks the
 earlier ones for what it reads.
+
+A held plan keeps values on the chip from pass to pass. A streamed one keeps none: it merges a maximum with its sum of
+exponentials, and gives a value that is both reduced and used a step of its own, so that each pass makes the same bits.
 """
 
 from collections import Counter, defaultdict

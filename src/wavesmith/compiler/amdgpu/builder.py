@@ -1,6 +1,9 @@
 """Append instructions, making their operands legal: literals, the constant bus, and aligned tuples.
 
 Constants that need a register are loaded once, in `setup`, unless the plan is short of VGPRs.
+
+Pairs are made by joining values late. Every instruction defines its own value, and a packed or eight-wide consumer
+joins its operands into an aligned tuple. So alignment constrains only the registers that need it.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,10 @@
 """The ways to put results into output registers, as rows. The search takes the cheapest that applies.
 
 A pack has two parts: graphs that prepare each element, and a gather that fills one register (or two) from them.
+
+Range analysis feeds them. After `sigmoid`, an fp8 pack needs no clamp; after `gelu` at `fast`, one `min` and no NaN
+repair. A pack is still an exact function of the f32 value, the sign of zero included. At `fast`, an f16 pack may share
+one `v_fma_mix` with the last product or fma.
 """
 
 from collections.abc import Callable, Sequence

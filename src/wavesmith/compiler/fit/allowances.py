@@ -1,4 +1,10 @@
-"""The error that each part of a program may have: a tolerance, or what its output is too coarse to show."""
+"""The error that each part of a program may have: a tolerance, or what its output is too coarse to show.
+
+At `output`, a part that goes straight to the pack has nearly half a step. Under a factor or a divisor of any size it
+has a relative error, under one sum an absolute one, and several parts share theirs. Choices and clamps pass that on. An
+activation or an exponential passes a sixteenth of its own to its argument, as to tanh in `sigmoid(tanh(x) + y)`. Under
+anything else a part has none.
+"""
 
 import math
 from collections.abc import Collection

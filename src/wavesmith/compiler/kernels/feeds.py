@@ -3,6 +3,9 @@
 Tile 0 is the last along K, which alone may be ragged or empty: it is loaded under masks, through 64-bit pointers. The
 whole tiles come through a buffer descriptor, which moves along K and is empty past the end. Rows past a matrix's end
 repeat its last row. So the loop needs no masks, no branches and no vector arithmetic for its loads.
+
+No load is ever skipped, so no wait has to drain. As far as the hazard pass knows, a load into LDS writes a register and
+a barrier reads it, so its waits are counted like any other. The checker works out the bytes that both reach.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""A GEMM kernel. In: an operation, and perhaps a tile. Out: the roomiest plan that fits a wave's registers."""
+"""A GEMM kernel. In: an operation, and perhaps a tile. Out: the roomiest plan that fits a wave's registers.
+
+Another workgroup hides the epilogue, so a default plan takes one stage of LDS where that lets a second fit.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,8 +1,10 @@
 """The instruction that multiplies, on each chip, and how it spreads its matrices over a wave's lanes.
 
-Every product is 16 × 16. A lane's `row` is lane % 16, and its `group` lane // 16. W is the instruction's first matrix,
-so that a lane ends up with one row of the result, and with `items` of its columns. Which k a lane holds does not
-matter, as long as both factors and their scales agree. The emulator has its own copy of these layouts on purpose.
+Every product is 16 × 16: in the timing rows 32 × 32 is no faster, and a wave's block reads as much of LDS either way.
+
+A lane's `row` is lane % 16, and its `group` lane // 16. W is the instruction's first matrix, so that a lane ends up
+with one row of the result, and with `items` of its columns. Which k a lane holds does not matter, as long as both
+factors and their scales agree. The emulator has its own copy of these layouts on purpose.
 """
 
 from collections.abc import Sequence

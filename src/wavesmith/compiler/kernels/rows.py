@@ -1,7 +1,7 @@
 """A kernel on whole rows. It holds a row in registers where that fits, and else reads it again for each pass.
 
 Code that holds a row is written once for each number of runs that a wave may have, so its waits are exact and only its
-last run minds the edge.
+last run minds the edge. Branches around single runs would be smaller, but every wait after one would have to drain.
 """
 
 from collections.abc import Callable, Iterator, Sequence

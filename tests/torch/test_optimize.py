@@ -101,7 +101,7 @@ def test_biases_activations_residuals_and_layer_norms_fuse_in_both_passes(graphs
     assert Counter(node.target.__name__ for node in calls(forward)) == {"linear.default": 2, "elementwise.default": 1}
     assert any(activation in each for each in fused(forward)) and any("layer_norm(" in each for each in fused(forward))
     assert torch.ops.wavesmith.linear.default in [node.target for node in calls(backward)]
-    assert any("x * dgelu(y)" in each for each in fused(backward)) == (kind is Gpt)
+    assert any(f"x * d{activation}y)" in each for each in fused(backward))
 
 
 def test_without_a_backward_pass_a_norm_has_no_kernel_and_its_weight_may_change(graphs):

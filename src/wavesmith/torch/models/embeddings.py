@@ -12,8 +12,8 @@ from torch.fx import Node
 from wavesmith.torch.models.editing import Editor
 from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.gains import Work
-from wavesmith.torch.models.nodes import CAST, arguments, aten, constant, hint, prims, same_shape, shape, value
-from wavesmith.torch.models.weighing import count, objection
+from wavesmith.torch.models.nodes import CAST, arguments, aten, constant, count, hint, prims, same_shape, shape, value
+from wavesmith.torch.models.weighing import objection
 
 _PUTS = (aten.index_put.default, aten._unsafe_masked_index_put_accumulate.default)  # noqa: SLF001
 _FURTHER_LAUNCHES = 2

@@ -8,6 +8,7 @@ from wavesmith.torch.models.nodes import (
     CAST,
     PRODUCTS,
     aten,
+    count,
     is_backward,
     is_tensor,
     readers,
@@ -20,7 +21,7 @@ from wavesmith.torch.models.nodes import (
 from wavesmith.torch.models.products import Product, read_product, unfit
 from wavesmith.torch.models.regions import Flow
 from wavesmith.torch.models.steps import Kind
-from wavesmith.torch.models.weighing import count, objection, size_of, takes_all
+from wavesmith.torch.models.weighing import objection, size_of, takes_all
 
 _BY_ELEMENTS = (Kind.RESHAPE, Kind.COPY, Kind.POINTWISE)
 

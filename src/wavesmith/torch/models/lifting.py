@@ -1,6 +1,5 @@
 """A region as an expression, with the tensors that it reads and the values that it must store."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from wavesmith.torch.call import FORMAT_OF
 from wavesmith.torch.definition import Definition, define
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.frames import Lay
-from wavesmith.torch.models.nodes import PRODUCTS, constant, is_one, readers, same, same_shape, shape, value
+from wavesmith.torch.models.nodes import PRODUCTS, constant, count, is_one, readers, same_shape, shape, value
 from wavesmith.torch.models.regions import Region
 from wavesmith.torch.models.steps import ROUNDINGS, Kind, Part, Step
 from wavesmith.torch.models.terms import Term, term
@@ -184,7 +183,7 @@ class _Lifter:
 
     def _bytes(self, node: Node) -> int:
         """For each element of the matrix."""
-        return value(node).itemsize * same(math.prod(shape(node)), math.prod(self.region.frame))
+        return value(node).itemsize * (count(*shape(node)) == count(*self.region.frame))
 
     def _reads(self, node: Node, depth: int = 0) -> frozenset[Node]:
         """The node itself, unless making it again reads no more."""

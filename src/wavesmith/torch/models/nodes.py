@@ -40,7 +40,14 @@ def shape(node: Node) -> tuple[Size, ...]:
 
 
 def same(a: Size, b: Size) -> bool:
-    return statically_known_true(a == b)
+    if _formula(a) == _formula(b):
+        return True
+    return (None in (hint(a), hint(b)) or hint(a) == hint(b)) and statically_known_true(a == b)
+
+
+def _formula(size: Size) -> Any:
+    """Arithmetic on symbols is slow, and most questions can be answered without it."""
+    return size if isinstance(size, int) else size.node.expr
 
 
 def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -48,12 +55,17 @@ def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
 
 
 def is_one(*sizes: Size) -> bool:
-    return same(math.prod(sizes), 1)
+    return all(same(size, 1) for size in sizes)
 
 
 def hint(size: Size) -> int | None:
     """A symbol's size in the call that is being compiled. None if it depends on data."""
     return size if isinstance(size, int) else size.node.hint
+
+
+def count(*sizes: Size) -> int:
+    """Their product in the call that is being compiled, for an estimate."""
+    return math.prod(hint(size) or 0 for size in sizes)
 
 
 def arguments(node: Node) -> dict[str, Any]:

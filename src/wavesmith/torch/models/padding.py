@@ -12,6 +12,7 @@ from wavesmith.torch.models.nodes import (
     FLOATS,
     PRODUCTS,
     aten,
+    count,
     hint,
     is_backward,
     is_light,
@@ -22,7 +23,7 @@ from wavesmith.torch.models.nodes import (
     value,
 )
 from wavesmith.torch.models.products import bare, oriented, read_product, unfit
-from wavesmith.torch.models.weighing import ALIGNMENT, count, objection, size_of, takes_all, work_of
+from wavesmith.torch.models.weighing import ALIGNMENT, objection, size_of, takes_all, work_of
 
 _FURTHER_LAUNCHES = 1  # to pad the weight
 

@@ -24,7 +24,6 @@ from wavesmith.torch.models.nodes import (
     is_one,
     is_remade,
     is_tensor,
-    mutates,
     same_shape,
     shape,
     unshaped,
@@ -160,7 +159,8 @@ def _carrying(lifted: Lifted, sources: dict[Node, Source]) -> Iterator[Lifted]:
             is_alike = list(lay.order) == sorted(lay.order) and same_shape(shape(node), lay.rows + lay.columns)
             if not (step and step.kind in (Kind.COPY, Kind.POINTWISE) and is_alike) or node in region.lays:
                 continue
-            can_wait = not any(each in region.lays or mutates(each) for each in later)
+            is_crossed = any(min(node, region.place) < each < last for each in region.flow.mutations)
+            can_wait = not is_crossed and region.lays.keys().isdisjoint(later)
             if can_wait and is_ready(node, region.place, region.lays):
                 found = lift(replace(region, lays=region.lays | {node: lay}), sources, lifted.multiplies, lifted.given)
                 if len(found.read) == len(lifted.read) and node in found.results:

@@ -45,7 +45,7 @@ _ANALYTIC: dict[str, Callable[..., Any]] = {
     "**": np.power,
     **{name: FUNCTIONS[name].reference for name in ("exp", "tanh", "erf", "sigmoid")},
 }
-_NAMED = ("sigmoid", "silu", "gelu", "gelu_erf", "dgelu")
+_NAMED = ("sigmoid", "silu", "gelu", "gelu_erf", "dgelu", "dgelu_erf")
 _PROBES = np.array([0, -1e4, 1e4, -9.1, -4.3, -2.2, -1.1, -0.37, -0.013, 0.021, 0.43, 0.97, 1.9, 3.7, 8.3, 29])
 _GRADIENTS = (-2.0, 2.0**-30, 2.0**30)  # which scale exactly
 _PROBE_SLACK = np.where((_PROBES == 0) | (abs(_PROBES) > 100), 0, 1e-14)  # none there, so no added epsilon is lost

@@ -1,6 +1,5 @@
 """Counts a match's bytes and FLOPs for gains.py."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +8,7 @@ from torch.fx import Node
 from wavesmith.language.shapes import COLUMN, ROW
 from wavesmith.torch.models import gains
 from wavesmith.torch.models.gains import Work
-from wavesmith.torch.models.nodes import Size, hint, is_one, shape, value
+from wavesmith.torch.models.nodes import count, is_one, shape, value
 from wavesmith.torch.models.products import Match, is_strided_once
 
 ALIGNMENT = 16  # bytes
@@ -71,10 +70,6 @@ def objection(node: Node, works: Sequence[Work], instead: Sequence[Work] = ()) -
 def takes_all(node: Node) -> bool:
     """The CPU path is there to be tested."""
     return value(node).device.type == "cpu"
-
-
-def count(*sizes: Size) -> int:
-    return math.prod(hint(size) or 0 for size in sizes)
 
 
 def size_of(node: Node) -> int:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from wavesmith.torch.models.attention import simplify_attention
 
@@ -92,6 +93,18 @@ def test_a_window_is_causal_while_the_sequence_fits_it():
     assert said == [CAUSAL, LEFT]
     assert attend(heads(1))[-1] == NONE
     assert masked(lambda n, x: ones(x).tril().triu(-5))(of_any_length(4, min=2, max=9)) == [LEFT]
+
+
+def test_checkpointed_blocks_are_each_given_their_own_mask():
+    def block(x, mask):
+        return F.scaled_dot_product_attention(x, x, x, mask)
+
+    def model(x):
+        for mask in (ones(x).tril(), ones(x).triu(), ones(x)):
+            x = checkpoint(block, x, mask, use_reentrant=False)
+        return x
+
+    assert simplified(model)(heads(7).requires_grad_()) == [f"{CAUSAL} {LEFT} {NONE}"]
 
 
 @pytest.mark.parametrize(("offset", "wanted"), [(6, NONE), (5, LEFT), (0, LEFT)])

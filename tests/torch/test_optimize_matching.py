@@ -251,6 +251,7 @@ def test_a_norm_moves_into_the_products_around_it(norm, use, wanted):
         (lambda h, g: g * rms(h) + g, torch.matmul),
         (lambda h, g: F.layer_norm(h, [16], g), torch.matmul),
         (lambda h, g: g * rms(h.softmax(-1)), torch.matmul),
+        (lambda h, g: h * h.pow(4).mean(-1, True).add(1).rsqrt(), torch.matmul),
     ],
 )
 def test_a_norm_stays_unless_all_its_readers_can_scale_their_rows(norm, use):

@@ -29,11 +29,12 @@ _OTHER_MASK = "its mask could not be shown to be the causal one, so it takes a s
 
 
 def simplify_attention(module: GraphModule) -> list[Note]:
-    graph, notes = module.graph, []
-    calls = graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention)
-    if not calls or any("sdp" in _name(node) for node in graph.nodes if node.op == "call_function"):
+    parts, notes = [each for each in module.modules() if isinstance(each, GraphModule)], []
+    nodes = [node for part in parts for node in part.graph.nodes]
+    calls = [node for node in nodes if node.target is F.scaled_dot_product_attention]
+    if not calls or any("sdp" in _name(node) for node in nodes):
         return []  # a model that names its kernels may have named one that takes nothing else
-    masks = _Masks(module)
+    masks = _Masks(nodes)
     for node in calls:
         given = dict(zip(_PARAMETERS, node.args, strict=False)) | node.kwargs
         changes: dict[str, Any] = {}
@@ -48,16 +49,18 @@ def simplify_attention(module: GraphModule) -> list[Note]:
             node.args, node.kwargs = tuple(given.pop(name) for name in _PARAMETERS[:3]), given
             said = ", ".join(f"{name}={each}" for name, each in changes.items() if not isinstance(each, Node))
             notes.append(Note("forward", "attention", said, place_of(node)))
-    module.recompile()
+    for part in parts:
+        part.recompile()
     return notes
 
 
 class _Masks:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, nodes: list[Node]) -> None:
         self._formulas, self._made = Formulas(), cache(self._make)
-        self._changed = _changed_memory(module)
+        self._changed = _changed_memory(nodes)
+        self._passed = _passed_to_checkpoints(nodes)
         self._of_sizes: set[Node] = set()
-        for node in module.graph.nodes:
+        for node in nodes:
             inputs = [each for each in node.all_input_nodes if not isinstance(_example(each), _SIZES)]
             is_made = node.op.startswith("call_") and type(_example(node)) is FakeTensor and self.is_steady(node)
             if is_made and self._of_sizes.issuperset(inputs[_name(node) in _SHAPED_LIKE :]):
@@ -68,16 +71,17 @@ class _Masks:
 
     def without(self, given: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """The arguments that replace the mask, or why there are none."""
-        if given["attn_mask"] not in self._of_sizes:
+        mask = self._passed.get(given["attn_mask"], given["attn_mask"])
+        if mask not in self._of_sizes:
             return {}, _FROM_DATA
         last_query, last_key = (_example(given[name]).shape[-2] - 1 for name in ("query", "key"))
         whole = [(query, key) for query in (0, last_query) for key in (0, last_key)]
         lower = [(0, 0), (last_query, 0), (last_query, last_query)]
         upper = [(0, 1), (0, last_query), (last_query - 1, last_query)]
         is_plain = given.get("is_causal", False) is False and None not in map(hint, (last_query, last_key))
-        if is_plain and self._is(given["attn_mask"], {True: whole}):
+        if is_plain and self._is(mask, {True: whole}):
             return {"attn_mask": None}, ""
-        if is_plain and same(last_query, last_key) and self._is(given["attn_mask"], {True: lower, False: upper}):
+        if is_plain and same(last_query, last_key) and self._is(mask, {True: lower, False: upper}):
             return {"attn_mask": None, "is_causal": True}, ""
         return {}, _OTHER_MASK
 
@@ -165,10 +169,20 @@ def _shares_heads(result: Tensor) -> bool:
     return isinstance(head, int) and head <= widest and result.itemsize == 2 and torch.backends.cuda.flash_sdp_enabled()
 
 
-def _changed_memory(module: GraphModule) -> set[StorageWeakRef | None]:
+def _passed_to_checkpoints(nodes: list[Node]) -> dict[Node, Node]:
+    """A checkpointed block is a graph of its own. Each of its inputs, with what the model gives for it."""
+    passed: dict[Node, Node] = {}
+    for node in nodes:
+        if _name(node) == "tag_activation_checkpoint" and len(node.args[0].users) == 1:
+            block = node.graph.owning_module.get_submodule(node.args[0].target)
+            passed |= zip(block.graph.find_nodes(op="placeholder"), node.args[1:], strict=True)
+    return passed
+
+
+def _changed_memory(nodes: list[Node]) -> set[StorageWeakRef | None]:
     """Dynamo's graph is not functional. It does not run every assignment on its fake tensors, so those count too."""
-    tensors = [node for node in module.graph.nodes if _memory(node)]
-    assigned = [node.args[0] for node in module.graph.nodes if _name(node) == "setitem"]
+    tensors = [node for node in nodes if _memory(node)]
+    assigned = [node.args[0] for node in nodes if _name(node) == "setitem"]
     written = [node for node in tensors if _example(node).is_inference() or _example(node)._version]  # noqa: SLF001
     return {None, *map(_memory, (*assigned, *written))}
 

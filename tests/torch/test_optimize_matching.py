@@ -1,5 +1,6 @@
 """The pass alone, on the ATen graphs of small functions: what it finds, what it must not, and what a GPU leaves."""
 
+import re
 from functools import partial
 from random import Random
 from types import SimpleNamespace
@@ -255,7 +256,7 @@ def test_a_norm_moves_into_the_products_around_it(norm, use, wanted):
     ],
 )
 def test_a_norm_stays_unless_all_its_readers_can_scale_their_rows(norm, use):
-    assert not any("x * r" in each for each in between_products(norm, use))
+    assert not any(re.search(r"x \* r\b", each) for each in between_products(norm, use))
 
 
 def test_a_norm_keeps_f16_in_range():

@@ -115,7 +115,7 @@ class Match:
 
 
 def matches(flow: Flow, product: Product) -> Iterator[Match]:
-    """The one that says most comes first. The last may be the bare product."""
+    """The one that says most comes first. If nothing follows the product, the only one is bare."""
     lays, sources = {product.node: product.lay}, {product.node: product.source("x")}
     alone = epilogue(flow, lays, sources, product.node)
     yield from _of_halves(flow, product)

@@ -122,6 +122,8 @@ def test_one_query_after_a_cache(offset, wanted):
         (lambda x: x.repeat_interleave(2, 1), True),
         (lambda x: x.repeat(1, 2, 1, 1), False),
         (lambda x: x[:, None].expand(3, 2, 2, -1, 8).flatten(1, 2), False),
+        (lambda x: x[:, [1, 0], None].expand(3, 2, 2, -1, 8).flatten(1, 2), False),
+        (torch.no_grad()(repeated), False),
         (lambda x: (repeated(x), x.mul_(2))[0], False),
     ],
 )
@@ -129,4 +131,4 @@ def test_repeated_heads_are_shared(repeat, is_shared):
     def attend(q, x):
         return F.scaled_dot_product_attention(q, repeat(x.cos()), repeat(x.sin()))
 
-    assert simplified(attend)(torch.randn(3, 4, 5, 8), heads(7)) == ["enable_gqa=True" * is_shared]
+    assert simplified(attend)(torch.randn(3, 4, 5, 8), heads(7).requires_grad_()) == ["enable_gqa=True" * is_shared]

@@ -130,22 +130,19 @@ def _with_shared_heads(node: Node, given: dict[str, Any], masks: _Masks) -> dict
     sources = [_before_repeating(each) for each in repeated]
     if not all(sources) or given.get("enable_gqa") or not all(map(masks.is_steady, (*repeated, *sources))):
         return {}
+    if any(_example(a).requires_grad != _example(b).requires_grad for a, b in zip(repeated, sources, strict=True)):
+        return {}  # they were repeated under no_grad
     query, key, value = (_example(each) for each in (given["query"], *repeated))
     is_alike = query.dim() == 4 and same_shape(query.shape[:2], key.shape[:2]) and same_shape(key.shape, value.shape)
     if not (is_alike and same_shape(*(_example(each).shape for each in sources)) and _shares_heads(_example(node))):
         return {}
     if given.get("is_causal") and not same(query.shape[2], key.shape[2]):
         return {}  # which the kernels that share heads refuse
-    with node.graph.inserting_before(node):
-        for number, source in enumerate(sources):
-            if _example(source).dim() == 5:
-                sources[number] = node.graph.call_method("squeeze", (source, 2))
-                sources[number].meta["example_value"] = _example(source).squeeze(2)
     return {"key": sources[0], "value": sources[1], "enable_gqa": True}
 
 
 def _before_repeating(node: Node) -> Any:
-    """[batch, heads, length, head], perhaps with an axis of 1 after the heads. None unless each head is repeated."""
+    """None unless it is [batch, heads, length, head], with each head of another tensor repeated in turn."""
     source, own = next(iter(node.all_input_nodes), None), _example(node).shape
     if not (source and isinstance(_example(source), Tensor) and len(own) == 4):
         return None
@@ -156,9 +153,16 @@ def _before_repeating(node: Node) -> Any:
         given = dict(zip(("input", "repeats", "dim"), node.args, strict=False)) | node.kwargs
         return source if isinstance(given.get("repeats"), int) and given.get("dim") in (1, -3) else None
     if _name(node) in ("reshape", "flatten") and _name(source) == "expand" and len(old) == 5:
-        single = source.args[0]
-        return single if same_shape(_example(single).shape, (*old[:2], 1, *old[3:])) else None
+        return _before_a_third_axis(source.args[0], (*old[:2], *old[3:]))
     return None
+
+
+def _before_a_third_axis(node: Node, sizes: tuple[Any, ...]) -> Node | None:
+    """The tensor of those sizes that it is a view of, with all of its elements in their order."""
+    if not (_name(node) in ("getitem", "unsqueeze") and _memory(node) and _memory(old := node.args[0])):
+        return None
+    is_whole = same_shape(_example(old).shape, sizes) and same_shape(_example(node).shape, (*sizes[:2], 1, *sizes[2:]))
+    return old if is_whole and _memory(old) == _memory(node) else None
 
 
 def _shares_heads(result: Tensor) -> bool:

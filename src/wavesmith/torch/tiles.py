@@ -19,11 +19,10 @@ class Tile(NamedTuple):
     stages: int = 1
     halves: bool = False
     per_multiprocessor: int = 1  # programs
-    teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next five
+    teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next four
     takes_turns: bool = False
     shuffled: bool = False
     together: int = 8
-    warms: int = 16
     piece: int = 0
     run: int = 0  # see Code
     fenced: bool = False
@@ -114,14 +113,15 @@ _NVIDIA = [
     Tile(64, 32, 256, 4, 4, per_multiprocessor=2),
 ]
 HOPPER_TILES = (
+    Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True, together=16),
+    Tile(128, 128, 128, 4, 5, teams=2, takes_turns=True, together=16),  # it leaves room for wider epilogues
+    Tile(64, 256, 128, 4, 4, teams=2, takes_turns=True, together=16),
     Tile(128, 256, 128, 4, 4, teams=2),
-    Tile(128, 256, 128, 4, 3, teams=2),
     Tile(128, 128, 128, 4, 6, teams=2),
     Tile(128, 64, 128, 4, 8, teams=2),
-    Tile(64, 256, 128, 4, 5, teams=1),
     Tile(64, 128, 128, 4, 8, teams=1),
-    Tile(64, 64, 128, 4, 12, teams=1),
-    Tile(64, 32, 128, 4, 16, teams=1),
+    Tile(64, 64, 256, 4, 6, teams=1),
+    Tile(64, 32, 256, 4, 8, teams=1),
 )
 _AMD = [
     Tile(128, 128, 128, 4, 2, per_multiprocessor=2),

@@ -8,7 +8,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from wavesmith.torch.hopper.layouts import in_order, load_table_once, piece_layout, pieces, sum_columns
-from wavesmith.torch.hopper.shared import copy_in, copy_out
+from wavesmith.torch.hopper.shared import barriers, copy_in, copy_out
 from wavesmith.torch.primitives import Place, Work, among, load_operand, store, swapped
 from wavesmith.torch.walking import Spot
 
@@ -18,15 +18,14 @@ class Staging(NamedTuple):
 
     sources: tuple[Any, ...]  # descriptors
     inboxes: tuple[Any, ...]
-    arrived: Any  # the inboxes' barrier
+    arrived: tuple[Any, ...]  # their barrier, if there are inboxes
     sinks: tuple[Any, ...]
     outboxes: tuple[Any, ...]
 
 
 @gluon.jit
 def make_staging(sources: gl.tuple, sinks: gl.tuple) -> "Staging":
-    arrived = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
-    mbarrier.init(arrived, count=1)
+    arrived = barriers(1, (1,)) if len(sources) > 0 else ()
     return Staging(sources, _boxes(sources), arrived, sinks, _boxes(sinks))
 
 
@@ -51,10 +50,10 @@ def request(spot: "Spot", piece: gl.constexpr, staging: "Staging", code: gl.cons
     """Starts the copies of a piece's staged operands."""
     if len(how.staged) > 0:
         place = _place(spot, piece, code, how)
-        mbarrier.expect(staging.arrived, _bytes([each.block_type for each in staging.sources]))
+        mbarrier.expect(staging.arrived[0].index(0), _bytes([each.block_type for each in staging.sources]))
         for number in gl.static_range(len(how.staged)):
             start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
-            copy_in(staging.sources[number], start, staging.arrived, staging.inboxes[number])
+            copy_in(staging.sources[number], start, staging.arrived[0].index(0), staging.inboxes[number])
 
 
 @gluon.constexpr_function
@@ -105,7 +104,7 @@ def epilogue(
         if how.gated:
             given += (gl.convert_layout(_piece(totals, piece, 1, code, how), layout, assert_trivial=True),)
         if len(how.staged) > 0:
-            mbarrier.wait(staging.arrived, (tiles_done * count + piece) & 1)
+            mbarrier.wait(staging.arrived[0].index(0), (tiles_done * count + piece) & 1)
         for number in gl.static_range(len(operands)):
             if among(number, how.staged):
                 given += (staging.inboxes[_position(number, how.staged)].load(layout),)

@@ -2,11 +2,11 @@
 
 import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from wavesmith.torch.hopper.epilogue import make_staging
 from wavesmith.torch.hopper.loader import Ring, load
+from wavesmith.torch.hopper.shared import barriers
 from wavesmith.torch.hopper.teams import multiply
 from wavesmith.torch.primitives import Work
 
@@ -27,15 +27,17 @@ def linear(
     how: gl.constexpr,
 ) -> None:
     """Persistent. From `a` to `sink2` are descriptors, or None: Triton takes none in a tuple."""
-    shares: gl.constexpr = how.rows // how.height
-    blocks: gl.constexpr = how.stages * how.rows * how.step // a.block_type.numel
+    steps: gl.constexpr = how.stages * how.steps
+    blocks: gl.constexpr = steps * how.rows * how.step // a.block_type.numel
+    full, empty = barriers(how.stages, (1, how.shares))
     ring = Ring(
         gl.allocate_shared_memory(a.dtype, [blocks] + a.block_type.shape, a.layout),  # noqa: RUF005
-        gl.allocate_shared_memory(w.dtype, [how.stages * how.parts] + w.block_type.shape, w.layout),  # noqa: RUF005
-        _barriers(how.stages, 1),
-        _barriers(how.stages, shares),
+        gl.allocate_shared_memory(w.dtype, [steps * how.parts] + w.block_type.shape, w.layout),  # noqa: RUF005
+        full,
+        empty,
+        (_floats(steps * how.shares, how.height), _floats(steps * how.parts, 1)) if len(scales) > 0 else (),
     )
-    turns = _barriers(2, 1)
+    turns = barriers(2, (1,)) if how.teams > how.shares else ()
     weights, sources, sinks = _present(w, up, None), _present(source0, source1, None), _present(sink0, sink1, sink2)
     first = make_staging(sources, sinks)
     if how.teams == 2:
@@ -47,27 +49,24 @@ def linear(
     if how.teams == 2:
         gl.warp_specialize(
             [
-                (multiply, (0, ring, turns, first, scales, work, code, how)),
-                (multiply, (1, ring, turns, second, scales, work, code, how)),
-                (load, (a, weights, ring, work, code, how)),
+                (multiply, (0, ring, turns, first, work, code, how)),
+                (multiply, (1, ring, turns, second, work, code, how)),
+                (load, (a, weights, scales, ring, work, code, how)),
             ],
             [4, 1],
             [232, 40],
         )
     else:
         gl.warp_specialize(
-            [(multiply, (0, ring, turns, first, scales, work, code, how)), (load, (a, weights, ring, work, code, how))],
+            [(multiply, (0, ring, turns, first, work, code, how)), (load, (a, weights, scales, ring, work, code, how))],
             [1],
             [40],
         )
 
 
 @gluon.jit
-def _barriers(count: gl.constexpr, arrivals: gl.constexpr) -> gl.tensor:
-    barriers = gl.allocate_shared_memory(gl.int64, [count, 1], mbarrier.MBarrierLayout())
-    for number in gl.static_range(count):
-        mbarrier.init(barriers.index(number), count=arrivals)
-    return barriers
+def _floats(count: gl.constexpr, length: gl.constexpr) -> gl.tensor:
+    return gl.allocate_shared_memory(gl.float32, [count, length], gl.SwizzledSharedLayout(1, 1, 1, [0]))
 
 
 @gluon.jit

@@ -20,9 +20,9 @@ from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
 _PIECE_ROWS, _NARROWEST_PIECE, _WIDEST_PIECE = 64, 32, 128
-_FEWEST_ROWS = 16  # of a, in a copy
+_SHORT = 8, 16, 32, 48  # the rows that are loaded of a short a. Each is another kernel
 _SOURCES, _SINKS = 2, 3
-_SPARE = 2048  # bytes of shared memory, for barriers and the roles' arguments
+_SPARE = 512  # bytes of shared memory, for barriers and the roles' arguments
 _RESERVED = 1024  # by the driver, for each program
 
 
@@ -38,22 +38,24 @@ class HopperLaunch(Launch):
             self._batches = None
         self.tile, self._places = tile, {name: place for place, name in enumerate(factor_names(operation))}
         depth, size, gated = job.tensors[0].shape[-1], job.tensors[0].element_size(), len(product.names) > 1
+        self._is_scaled = product.is_scaled
         promotes = size == 1 and (product.is_scaled or not product.fast)
         self._parts = 2 if gated or (promotes and tile.columns > 128) else 1
-        self._height, self._step = tile.rows // (1 if tile.takes_turns else tile.teams), tile.depth // size
-        if tile.depth > SWIZZLE and (promotes or self._parts > 1):  # the parts of a stage would not lie as one matrix
-            raise Unaligned
+        shares, steps = 1 if tile.takes_turns else tile.teams, tile.depth // SWIZZLE
+        self._height, self._step = tile.rows // shares, SWIZZLE // size
 
-        a, weights = self._a(job.tensors[0]), self._weights(job, product)
+        (a, copies), weights = self._a(job.tensors[0]), self._weights(job, product)
         staged, sunk = self._staged(job), self._sunk(job)
         piece = self._piece([*(self._first + number for number in staged), *sunk], narrowest)
         width, bands = tile.columns // (1 + gated), cdiv(job.height, tile.rows)
         pipeline = Pipeline(
             depth=depth,
             step=self._step,
+            steps=steps,
             stages=tile.stages,
+            rounds=cdiv(depth, steps * self._step),
             teams=tile.teams,
-            takes_turns=tile.takes_turns,
+            shares=shares,
             height=self._height,
             width=tile.columns,
             rows=tile.rows,
@@ -61,6 +63,8 @@ class HopperLaunch(Launch):
             together=tile.together,
             batched=self._batched,
             stacked=self._batched or operation.grouped,
+            copies=copies,
+            retreats=rows >= self._height and not (self._sums_columns or self._batches or operation.grouped),
             parts=self._parts,
             gated=gated,
             promotes=promotes,
@@ -70,7 +74,6 @@ class HopperLaunch(Launch):
             w_layout=weights[0].layout,
             shuffled=tile.shuffled,
             staged=staged,
-            warms=min(tile.warms, tile.rows // 8, 1 << (cdiv(depth, self._step)).bit_length() - 1) * bool(staged),
         )
         arguments = (
             self._work(),
@@ -106,14 +109,13 @@ class HopperLaunch(Launch):
             raise Unaligned
         return Stack(self._batches or 1, stride)
 
-    def _a(self, a: Tensor) -> Blocks:
-        """Where it has few rows, only those of a stage are written. The others give results that are never used."""
+    def _a(self, a: Tensor) -> tuple[Blocks, int]:
+        """Also how many copies a team's rows take."""
         rows, depth = self.layout.rows, a.shape[-1]
-        is_short = rows <= _FEWEST_ROWS and self.tile.depth == SWIZZLE and a.stride(-1) == 1 and self.tile.teams == 1
-        strides = [self._row_stride(self._leading["a"]) if rows > 1 else depth, a.stride(-1)]
-        return factor(
-            self.pointers[0], [rows, depth], strides, [_FEWEST_ROWS if is_short else self._height, self._step]
-        )
+        is_short = rows <= _SHORT[-1] and a.stride(-1) == 1 and self.tile.teams == 1
+        loaded = min(each for each in _SHORT if each >= rows) if is_short else self._height
+        block, strides = loaded & -loaded, [self._row_stride(self._leading["a"]) if rows > 1 else depth, a.stride(-1)]
+        return factor(self.pointers[0], [rows, depth], strides, [block, self._step]), loaded // block
 
     def _weights(self, job: Job, product: Product) -> list[Blocks]:
         """One, or the gate's and the up's."""
@@ -176,7 +178,7 @@ class HopperLaunch(Launch):
         """The most columns for which the stages leave room."""
         tile = self.tile
         room = (properties_of_device()["max_shared_mem"] + _RESERVED) // tile.per_multiprocessor - _RESERVED - _SPARE
-        room -= tile.stages * (tile.rows + tile.columns) * tile.depth
+        room -= tile.stages * tile.depth * (tile.rows + tile.columns + (tile.rows + 2) * self._is_scaled / 32)
         each_column = tile.teams * _PIECE_ROWS * sum(self.pointers[place].dtype.itemsize for place in places)
         piece = min(max(tile.piece or _WIDEST_PIECE, narrowest), tile.columns // self._parts)
         while piece * each_column > room and piece > max(narrowest, _NARROWEST_PIECE):

@@ -1,14 +1,20 @@
-"""What the kernel's parts share: its constants, and the copy engine."""
+"""What the kernel's parts share: its constants, copies, barriers, and a team's rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from triton.experimental.gluon.language.nvidia.hopper import tma
+import triton.experimental.gluon.language as gl
+from triton.experimental import gluon
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
 from wavesmith.torch.primitives import Constants
+from wavesmith.torch.walking import Spot
 
-copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared  # the names in Triton 3.9, and in 3.6
+# The names in Triton 3.9, and in 3.6
+copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+copy_small = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+reinterpreted = getattr(gl.shared_memory_descriptor, "reinterpret", None) or gl.shared_memory_descriptor._reinterpret  # noqa: SLF001
 
 SCALED_ROWS = 128  # of w, that share a scale
 
@@ -26,10 +32,12 @@ class Scales(NamedTuple):
 @dataclass(frozen=True)
 class Pipeline(Constants):
     depth: int  # K
-    step: int  # of K, in a stage
-    stages: int
+    step: int  # the elements of K in 128 bytes
+    steps: int  # in a stage
+    stages: int  # in the ring
+    rounds: int  # the stages of one tile
     teams: int
-    takes_turns: bool  # each team has tiles of its own. Otherwise each has a share of every tile's rows
+    shares: int  # the teams that have rows of each tile. Two teams that share none take turns
     height: int  # of a team's accumulator
     width: int
     rows: int  # of a tile
@@ -37,7 +45,10 @@ class Pipeline(Constants):
     together: int  # bands of tiles whose programs run side by side
     batched: bool  # each batch has its own w
     stacked: bool  # or each expert
-    parts: int  # copies that bring a stage of w: the gate and the up, or two halves
+    # The copy engine takes three times as long over a row that is past the end. These two avoid such rows.
+    copies: int  # that bring a team's rows of a. They may leave its last rows unwritten, whose results are not used
+    retreats: bool  # a team at the end moves up, and makes some of its neighbour's results again
+    parts: int  # copies that bring a step of w: the gate and the up, or two halves
     gated: bool
     promotes: bool  # each step's sum is added to the total apart, since Hopper sums fp8 in fewer bits than f32
     a_transposed: bool  # it lies with K as its slow axis
@@ -46,4 +57,24 @@ class Pipeline(Constants):
     w_layout: Any
     shuffled: bool
     staged: tuple[int, ...]  # the operands that come through the copy engine
-    warms: int  # the steps in which those are brought to the L2 cache
+
+
+@gluon.jit
+def share_of(tile: "Spot", share: gl.constexpr, how: gl.constexpr) -> "Spot":
+    first_row = tile.first_row + share * how.height
+    if how.retreats:
+        first_row = gl.minimum(first_row, tile.end - how.height)
+    return Spot(tile.matrix, tile.band * how.shares + share, first_row, tile.end, tile.first_column)
+
+
+@gluon.jit
+def barriers(count: gl.constexpr, arrivals: gl.tuple) -> gl.tuple:
+    """So many for each number of arrivals. Make none that is never used: Triton would give its memory to something
+    else, and the chip, which caches barriers, would overwrite that later."""
+    made: gl.tuple = ()
+    for _kind in gl.static_range(len(arrivals)):
+        made += (gl.allocate_shared_memory(gl.int64, [count, 1], mbarrier.MBarrierLayout()),)
+    for number in gl.static_range(count):
+        for kind in gl.static_range(len(arrivals)):
+            mbarrier.init(made[kind].index(number), count=arrivals[kind])
+    return made

@@ -34,6 +34,7 @@ _BLOCK_COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)"
 _STATEMENT = re.compile(rf'[ \t]*#.*\n|(?:[^\n"\'/;]++|{_STRING}|{_BLOCK_COMMENT}|(?://|;).*|/)*+\n?')
 _LEAD = re.compile(rf"(?:\s++|(?>{_BLOCK_COMMENT})|[\w.$\\@()]++[ \t]*:)*+([\w.$\\]*)")
 _COMMENT = re.compile(rf"\A[ \t]*#.*|({_STRING})|{_BLOCK_COMMENT}|(?://|;).*")
+_MAY_HOLD_COMMENT = re.compile(r"[#/;]")  # far quicker to rule out
 _STRAY = re.compile(r"""["']|[^\t\n -~]""")  # among operands, these make LLVM loop for ever
 _INSTRUCTION = re.compile(r"\n[ \t]*+[A-Za-z]++_")
 _QUOTED = re.compile(r'\s*"([^"\\\n]+)"')
@@ -43,7 +44,8 @@ _COUNT = re.compile(rf"\s*{_NUMBER}\s*(?:(\*|<<)\s*{_NUMBER}\s*)?", re.I)
 _ASSIGNMENT = re.compile(r"(?:\.(?:set|equ)\s+([\w.$]+)\s*,|([\w.$]+)\s*=)(.*)", re.S | re.I)
 _DECLARED = re.compile(r'^[ \t]*\.amdgcn_target[ \t]+"amd[\w.]+-amd-amdhsa-\w*-([\w-]+)((?::\w+[+-])*)"', re.M)
 # What LLVM writes after release 22, which 22 cannot read. Neither changes the code.
-_NEWER_TRIPLE = re.compile(r"\bamdgpu[\da-f.]*-amd-amdhsa-(?:unknown)?-")
+# A pattern that opens with a letter is searched for far sooner than one that opens with \b.
+_NEWER_TRIPLE = re.compile(r"amdgpu(?<!\wamdgpu)[\da-f.]*-amd-amdhsa-(?:unknown)?-")
 _PREFETCH_SIZE = re.compile(r"\.amdhsa_inst_pref_size [ (]*instprefsize.*")
 _WAVE32 = re.compile(r"^[ \t]*\.amdhsa_wavefront_size32[ \t]+([01])\b", re.M)
 _DEMANGLED = re.compile(r"^[A-Za-z_][\w:<>,*&~ ]{0,2000}+\([\w:<>,*&()\[\] ]{0,2000}\)(?=:[ \t]*(?:$|;|#|//))", re.M)
@@ -52,7 +54,7 @@ _DISASSEMBLED = re.compile(r"^[ \t]*[a-z][^/\n]*// [0-9A-F]{12}: [0-9A-F]{8}\b",
 _IN_DISASSEMBLY = re.compile(
     r"\s*$|.*file format elf|Disassembly of section|\s*(?:[0-9a-f]{16} )?<.*>:|\s*\.\.\.|\s*;|.*// \w+:"
 )
-_HALF = re.compile(r"\bv(?:\d+|\[[^\]\n]{1,200}\])\.[lh]\b")
+_HALF = re.compile(r"v(?<!\wv)(?:\d+|\[[^\]\n]{1,200}\])\.[lh]\b")
 _DIAGNOSTIC = re.compile(r"^(?:(.*?):(\d+):\d+: |<unknown>:0: )?(error|note): (.*)(?:\n(.*)\n[ \t~]*\^)?", re.M)
 
 _RAW_BLOCKS = {
@@ -357,7 +359,9 @@ def _statements(text: str, name: str) -> Iterator[tuple[int, str, str, str]]:
         written = found[0]
         if found.end() >= len(text) and "/*" in written and not _COMMENT.sub("", written).endswith("\n"):
             raise Error(f"{where(name, line)}: a comment opens with /* and is never closed")
-        row = _COMMENT.sub(lambda comment: comment[1] or " ", written).rstrip()
+        row = written.rstrip()
+        if _MAY_HOLD_COMMENT.search(written):
+            row = _COMMENT.sub(lambda comment: comment[1] or " ", written).rstrip()
         if row and (lead := _LEAD.match(row)):
             skipped = _LEAD.match(written) if written.count("\n") > 1 else None
             yield line + (skipped[0].count("\n") if skipped else 0), row + "\n", lead[1], row[lead.end() :] + "\n"

@@ -85,6 +85,8 @@ class Feature(Enum):
     SLEEP_FOREVER = auto()  # a CDNA5 chip on which s_monitor_sleep needs no time limit
     SLOW_WMMA = auto()  # a CDNA5 chip whose WMMA instructions take at least twice as long
 
+    __hash__ = object.__hash__  # Enum's own is slow
+
 
 F = Feature
 

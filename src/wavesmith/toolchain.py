@@ -45,10 +45,15 @@ def tool(name: str) -> list[str]:
         if program := shutil.which(name, path=os.pathsep.join([folder, str(Path(folder, "bin"))])):
             return [program]
         raise Error(f"WAVESMITH_LLVM={folder} holds no {name}; name LLVM's bin folder, or unset the variable")
+    return [_zig(), name]
+
+
+@cache
+def _zig() -> str:
     spec = find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise Error("AMD code needs LLVM: `pip install ziglang`, or set WAVESMITH_LLVM to LLVM's bin folder")
-    return [str(Path(spec.origin).with_name("zig")), name]
+    return str(Path(spec.origin).with_name("zig"))
 
 
 def _disassemblers() -> list[str]:
@@ -143,7 +148,7 @@ def _assemble(source: Source, target: Target, flags: list[str]) -> bytes:
         raise Error(f"{target} has no AMD assembly; name an AMD chip such as gfx942")
     features = [f"+wavefrontsize{target.wave}"] if target.has(Feature.WAVE32) else []
     features += [setting[-1] + setting[:-1] for setting in source.settings]
-    if source.names_halves and target.has(Feature.WMMA):
+    if target.has(Feature.WMMA) and source.names_halves:
         features.append("+real-true16")
     command = [*tool("clang"), "-cc1as", "-triple", TRIPLE, "-target-cpu", target.name, "-massembler-no-warn"]
     command += [word for feature in features for word in ("-target-feature", feature)]

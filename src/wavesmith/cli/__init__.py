@@ -76,11 +76,17 @@ def make_app() -> typer.Typer:
     return app
 
 
+@functools.cache
+def _program() -> Callable[..., object]:
+    """Typer would read every command's signature again at each call."""
+    return typer.main.get_command(make_app())
+
+
 def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings(), files.explained("go on"):
             warnings.showwarning = lambda message, *where, **more: tell(f"wavesmith: warning: {message}")
-            make_app()(arguments, prog_name="wavesmith")
+            _program()(arguments, prog_name="wavesmith")
     except (Error, MemoryError) as refusal:
         tell(f"wavesmith: error: {refusal if isinstance(refusal, Error) else 'out of memory; give a smaller case'}")
         sys.exit(REFUSED)

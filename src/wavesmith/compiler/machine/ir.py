@@ -80,6 +80,9 @@ class Ref(NamedTuple):
         """Each half that this covers."""
         if self.halves == 1:
             return [(self.cell(), self.start % 2)]
+        if self.halves == 2:
+            cell = self.cell()
+            return [(cell, 0), (cell, 1)]
         return [(cell, half) for cell in self.cells() for half in (0, 1)]
 
     @property
@@ -166,6 +169,8 @@ class Form(Enum):
     TRUE16 = auto()
     PACKED = auto()
     MIX = auto()
+
+    __hash__ = object.__hash__  # Enum's own is slow
 
 
 class Side(Enum):

@@ -33,7 +33,8 @@ def with_neighbours(numbers: object, fmt: Format) -> np.ndarray:
     """Each with either sign, and the next value on both sides."""
     wide = np.asarray(numbers, np.float64)
     codes = cast(np.concatenate([wide, -wide]), fmt).view(fmt.unsigned)
-    return np.unique(np.concatenate([codes, codes + 1, codes - 1])).view(fmt.dtype)
+    codes = np.sort(np.concatenate([codes, codes + 1, codes - 1]))  # np.unique hashes integers, which is slower
+    return np.concatenate([codes[:1], codes[1:][codes[1:] != codes[:-1]]]).view(fmt.dtype)
 
 
 def ties(fmt: Format, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -21,6 +21,10 @@ def excerpt(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def checked_flag(name: str, given: Any) -> bool:
     """Text is refused, since "no" would count as True."""
     is_number = isinstance(given, Real | None) or (getattr(given, "shape", None) == () and given.dtype.kind in "biuf")

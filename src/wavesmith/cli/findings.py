@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from wavesmith import Finding, Site, __version__
+from wavesmith.errors import counted
 
 _MOST_PLACES = 8
 
@@ -53,10 +54,6 @@ class Digest:
         errors, warnings = self.severities["error"], self.severities["warning"]
         shares = f" ({counted(errors, 'error')}, {counted(warnings, 'warning')})" * (warnings > 0)
         return f"{counted(errors + warnings, 'finding')}{shares}: {kinds}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _cause(finding: Finding) -> object:

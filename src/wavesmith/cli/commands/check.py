@@ -19,6 +19,7 @@ from wavesmith.cli.code import Code, source
 from wavesmith.cli.options import Several
 from wavesmith.cli.output import as_json, tell, write
 from wavesmith.cli.progress import progress_bar
+from wavesmith.errors import counted
 
 if TYPE_CHECKING:
     from wavesmith.cli.batch import Outcome
@@ -57,7 +58,7 @@ def check(
     """
     from wavesmith.cli.baseline import Baseline
     from wavesmith.cli.batch import check_all, jobs_for
-    from wavesmith.cli.findings import Digest, as_record, as_sarif, counted
+    from wavesmith.cli.findings import Digest, as_record, as_sarif
 
     shows_diff = fix and not in_place
     if json + sarif + shows_diff > 1:

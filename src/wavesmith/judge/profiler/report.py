@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from wavesmith.errors import counted
 from wavesmith.judge.listing import RAW
 from wavesmith.judge.profiler.results import Line, Loop, Profile
 
@@ -15,7 +16,7 @@ def summary(profile: Profile) -> str:
     for loop in profile.loops:
         rows += ["", *_loop(loop, profile)] if id(loop) in shown else []
     if others := len(profile.loops) - len(shown):
-        rows += ["", f"and {_counted(others, 'lighter loop')}, which --annotate and --json show"]
+        rows += ["", f"and {counted(others, 'lighter loop')}, which --annotate and --json show"]
     if profile.assumptions:
         rows += ["", *_field("assumed", *profile.assumptions)]
     return "\n".join(rows)
@@ -23,7 +24,7 @@ def summary(profile: Profile) -> str:
 
 def heading(profile: Profile) -> str:
     chip = profile.target if profile.target == profile.timed_as else f"{profile.target} (timed as {profile.timed_as})"
-    return f"{profile.kernel or 'fragment'} on {chip}, {_counted(profile.waves, 'wave')} a SIMD, {profile.label}"
+    return f"{profile.kernel or 'fragment'} on {chip}, {counted(profile.waves, 'wave')} a SIMD, {profile.label}"
 
 
 def _place(loop: Loop) -> str:
@@ -40,12 +41,12 @@ def _whole(profile: Profile) -> Iterator[str]:
     yield from _field("outside loops" if profile.loops else "worst lines", *_stalled_lines(outside, profile.cycles))
     yield from _field("conflicts", *_conflicts(profile.lines))
     counts = {"VGPR": held.vgprs, "AGPR": held.agprs, "SGPR": held.sgprs}
-    uses = [_counted(count, name) for name, count in counts.items() if count]
+    uses = [counted(count, name) for name, count in counts.items() if count]
     uses += [f"{held.lds:,} bytes of LDS"] * (held.lds > 0)
     uses += [f"{held.scratch:,} bytes of scratch a lane"] * (held.scratch > 0)
     yield from _field("uses", ", ".join(uses) or "no registers")
     if profile.kernel:
-        reason = f"{_counted(held.occupancy, 'wave')} a SIMD, limited by {' and '.join(held.limited_by)}"
+        reason = f"{counted(held.occupancy, 'wave')} a SIMD, limited by {' and '.join(held.limited_by)}"
         others = {name: n for name, n in held.limits.items() if held.occupancy < n < held.limits["wave slots"]}
         yield from _field("occupancy", "; ".join([reason, *(f"{name} would allow {n}" for name, n in others.items())]))
 
@@ -53,7 +54,7 @@ def _whole(profile: Profile) -> Iterator[str]:
 def _unclassified(profile: Profile) -> Iterator[str]:
     if unknown := profile.unclassified:
         names = ", ".join(f"{count:,} {opcode}" for opcode, count in unknown.items())
-        yield f"{sum(unknown.values()):,} of {_counted(len(profile.lines), 'instruction')}, at a guessed cost: {names}"
+        yield f"{sum(unknown.values()):,} of {counted(len(profile.lines), 'instruction')}, at a guessed cost: {names}"
     if RAW in unknown:
         yield "raw words hide their pipes, waits and loops; --decode reads them"
 
@@ -61,7 +62,7 @@ def _unclassified(profile: Profile) -> Iterator[str]:
 def _loop(loop: Loop, profile: Profile) -> Iterator[str]:
     passes = f"the whole counts {loop.passes:,} ({loop.passes_are})" if loop.passes else "not on the path"
     yield f"loop at {_place(loop)}"
-    yield from _field("cycles", f"{loop.cycles:,} a pass of {_counted(loop.instructions, 'instruction')}; {passes}")
+    yield from _field("cycles", f"{loop.cycles:,} a pass of {counted(loop.instructions, 'instruction')}; {passes}")
     busiest = sorted(loop.busy.items(), key=lambda item: -item[1])
     yield from _field("busy", ", ".join(f"{pipe} {share:.0%}" for pipe, share in busiest) or "no pipe")
     yield from _time(loop.cycles, loop.stalls, loop.by_latency, profile.memory_latency)
@@ -105,10 +106,6 @@ def _conflicts(lines: list[Line]) -> Iterator[str]:
 def _field(name: str, *values: str) -> Iterator[str]:
     for number, value in enumerate(values):
         yield f"  {'' if number else name:<15}{value}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def annotated(profile: Profile) -> str:

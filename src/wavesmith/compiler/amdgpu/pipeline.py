@@ -70,13 +70,13 @@ def select(packs: list[Pack], layout: Layout, plan: Plan) -> Selected:
     """`packs` has one for each output, with legal graphs."""
     code, width = Builder(layout, plan.hoists), layout.placement.width
     selection = Selection(code, plan, [root for pack in packs for root in pack.prepared])
-    outputs = list(zip(packs, layout.outputs, strict=True))
+    uniforms, outputs = Group(selection, ()), list(zip(packs, layout.outputs, strict=True))
     selection.homes = {pack.prepared[0]: port for pack, port in outputs if port.fmt is pack.prepared[0].fmt}
     waiting: list[list[list[Ref]]] = [[[] for _ in pack.prepared] for pack in packs]
     unfilled = [iter(port.registers) for port in layout.outputs]
     results: dict[Register, Ref] = {}
     for code.group, first in enumerate(range(0, width, plan.group_size)):
-        group = Group(selection, range(first, min(first + plan.group_size, width)))
+        group = Group(selection, range(first, min(first + plan.group_size, width)), uniforms)
         group.run()
         for (pack, port), parts, registers in zip(outputs, waiting, unfilled, strict=True):
             for root, part in zip(pack.prepared, parts, strict=True):

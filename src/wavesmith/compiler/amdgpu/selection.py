@@ -52,7 +52,6 @@ class Selection:
                 counts[value.uniform] += 1
                 self.names[value] = f"{'u' if value.uniform else 't'}{counts[value.uniform]}"
         self.order = [value for value in self.in_order(roots, ()) if not value.uniform]
-        self.uniforms = Group(self, ())
         self.homes: dict[Node, Port] = {}  # the outputs that are a node as it is
         self.half_filled: dict[tuple[Node, int], Ref] = {}  # their registers, where two groups fill each
         self.from_agprs: dict[Register, Ref] = {}
@@ -85,12 +84,16 @@ class Selection:
 
 
 class Group:
-    """One or two neighbouring elements; with none, the values that all elements share."""
+    """One or two neighbouring elements; with none, the values that all elements share.
 
-    def __init__(self, selection: Selection, elements: Sequence[int]) -> None:
+    The others are given that group as `uniforms`. If the selection held it, each attempt's code would lie in a cycle
+    until the collector found it.
+    """
+
+    def __init__(self, selection: Selection, elements: Sequence[int], uniforms: "Group | None" = None) -> None:
         self.selection, self.code, self.plan = selection, selection.code, selection.plan
         self.target = selection.code.target
-        self.elements = elements
+        self.elements, self.uniforms = elements, uniforms
         self.count = len(elements) or 1
         self.values: dict[Node, Lanes] = {}
         self.final: dict[Node, Operand] = {}  # uniform values, as the body reads them
@@ -141,7 +144,7 @@ class Group:
 
     def _uniform(self, value: Node) -> Operand:
         selection, code = self.selection, self.code
-        shared = selection.uniforms if code.hoists else Group(selection, ())
+        shared = self.uniforms if self.uniforms and code.hoists else Group(selection, ())
         if value not in shared.final:
             with code.once():
                 for each in selection.in_order([value], shared.values):

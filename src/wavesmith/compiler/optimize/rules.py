@@ -79,22 +79,24 @@ def rewrite(roots: Iterable[Node], context: Context, *groups: Rules) -> tuple[No
     context.uses = Counter()
     settled: set[Node] = set()
 
-    def settle(value: Node) -> Node:
-        if value not in settled:
-            value = with_args(value, tuple(map(settle, value.args)))
-            for apply in (each for group in groups for each in group.get(value.op, ())):
-                if (better := apply(value, context)) is not None:
-                    return settle(better)
-            settled.add(value)
-        return value
-
     def change(original: Node, current: Node) -> Node:
-        result = settle(current)
+        result = _settle(current, context, groups, settled)
         # A node that a rule only passes on takes over its user's uses.
         context.uses[result] += original_uses[original] - (context.uses[result] > 0 and result in current.args)
         return result
 
     return rebuild(roots, change)
+
+
+def _settle(value: Node, context: Context, groups: tuple[Rules, ...], settled: set[Node]) -> Node:
+    if value not in settled:
+        value = with_args(value, tuple([_settle(arg, context, groups, settled) for arg in value.args]))
+        for group in groups:
+            for apply in group.get(value.op, ()):
+                if (better := apply(value, context)) is not None:
+                    return _settle(better, context, groups, settled)
+        settled.add(value)
+    return value
 
 
 def simplify(roots: Iterable[Node], context: Context) -> tuple[Node, ...]:

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.torch.definition import load
-from wavesmith.torch.models import backend, padding
+from wavesmith.torch.models import backend, loss, padding
 
 from .small_models import (
     INNER,
@@ -158,14 +158,14 @@ def test_dropout_has_one_mask_for_both_passes_and_autocast_keeps_its_types(graph
 def test_a_sure_prediction_has_no_gradient_though_its_logits_are_rounded(graphs, returns_logits):
     """A row's sum must be of the very values that the backward pass makes again."""
 
-    def loss(a, w, bias, labels):
+    def capped(a, w, bias, labels):
         logits = 40 * torch.tanh(torch.addmm(bias, a, w) / 40)
         return F.cross_entropy(logits.float(), labels, reduction="sum"), logits if returns_logits else None
 
     a, w, bias = random(8, 64), random(64, 8), random(8)
     with torch.no_grad():
         w.copy_(a.T / 2)
-    got, _ = wt.optimize(loss)(a, w, bias, torch.arange(8))
+    got, _ = wt.optimize(capped)(a, w, bias, torch.arange(8))
     assert all(each.abs().max() < 1e-4 for each in (got, *torch.autograd.grad(got, (a, w, bias))))
     assert any("column() == t" in each for each in fused(graphs[0]))
     assert returns_logits != any("linear_gradients" in str(node.target) for node in calls(graphs[1]))
@@ -188,6 +188,25 @@ def test_an_odd_vocabulary_is_padded_once_and_its_table_is_never_held_in_f32(gra
     filled = [node.meta["val"].shape for node in graphs[1].find_nodes(op="call_function", target=aten.full.default)]
     assert (8, WIDTH) in filled and (WORDS, WIDTH) not in filled
     assert not any("row_sum" in each for each in fused(graphs[1]))
+
+
+@pytest.mark.parametrize(
+    ("bend", "smoothing", "is_widened"),
+    [(lambda x: x, 0.0, True), (lambda x: x, 0.1, False), (torch.tanh, 0.0, False), (torch.neg, 0.0, False)],
+)
+def test_a_loss_that_keeps_its_logits_aligns_them_if_more_words_would_not_count(
+    graphs, monkeypatch, bend, smoothing, is_widened
+):
+    def mean_loss(a, w, bias, labels):
+        return F.cross_entropy(bend(F.linear(a, w, bias)).flatten(0, 1), labels.flatten(), label_smoothing=smoothing)
+
+    monkeypatch.setattr(loss, "objection", lambda *_: "as on a GPU")
+    inputs = random(3, 7, WIDTH), random(WORDS, WIDTH), random(WORDS), batch(3, 7)[1]
+    assert_as_near_as_eager(compiled := wt.optimize(mean_loss), mean_loss, *inputs)
+    saved = [node.meta["val"].shape for node in graphs[1].find_nodes(op="placeholder")]
+    assert ((21, 56) in saved) == is_widened
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(*inputs[:3], torch.full((3, 7), WORDS))
 
 
 def test_odd_rows_that_are_returned_are_weighed_before_pytorch_pads_them(graphs, monkeypatch):

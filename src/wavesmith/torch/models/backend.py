@@ -24,6 +24,7 @@ from wavesmith.torch.models.loss import fuse_losses
 from wavesmith.torch.models.nodes import aten, is_backward
 from wavesmith.torch.models.padding import is_odd, pad_gradients, take_odd_results
 from wavesmith.torch.models.report import Note
+from wavesmith.torch.models.widening import widen_losses
 
 EXPLAINED: ContextVar[list[list[Note]]] = ContextVar("explained")  # the notes of each graph that has run
 
@@ -88,6 +89,7 @@ class _JointPass(CustomGraphPass):
             remove_noop_ops(graph)  # which Inductor does next
             fusing = Fusing(graph, "forward")
             fuse_losses(fusing)
+            widen_losses(fusing)
             take_odd_results(fusing)
             pad_gradients(fusing)
             choose_what_is_kept(fusing.flow)

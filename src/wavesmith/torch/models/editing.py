@@ -86,6 +86,11 @@ class Editor:
         assert same_shape(shape(new), shape(old)) and value(new).dtype is value(old).dtype
         return new
 
+    def checked(self, labels: Node, n: Size) -> Node:
+        """Read through a table, so that PyTorch still refuses a label that is out of range."""
+        kind = {"dtype": torch.int64, "device": value(labels).device, "requires_grad": False}
+        return self.call(aten.gather.default, self.call(prims.iota.default, n, start=0, step=1, **kind), 0, labels)
+
     def erase(self, replaced: Iterable[Node]) -> None:
         """These, and the light work that only they used. Also all that was made here to no purpose."""
         known = {*replaced, *self._made}
@@ -120,13 +125,8 @@ class Editor:
         if not same_shape(shape(node), rows + own):
             node = self.call(aten.expand.default, node, [*rows, *own])
         if role == "t":
-            node = self._checked(self.reshaped(node, [math.prod(rows)]), n)
+            node = self.checked(self.reshaped(node, [math.prod(rows)]), n)
         return self.reshaped(node, [math.prod(own)] if extent == COLUMN else [math.prod(rows), math.prod(own)])
-
-    def _checked(self, labels: Node, n: Size) -> Node:
-        """Read through a table, so that PyTorch still refuses a label that is out of range."""
-        kind = {"dtype": torch.int64, "device": value(labels).device, "requires_grad": False}
-        return self.call(aten.gather.default, self.call(prims.iota.default, n, start=0, step=1, **kind), 0, labels)
 
     def _argument(self, given: Any) -> Any:
         if isinstance(given, torch.SymInt):

@@ -18,11 +18,13 @@ from wavesmith.torch.models.nodes import (
     is_light,
     is_tensor,
     readers,
+    same,
     shape,
     unshaped,
     value,
 )
 from wavesmith.torch.models.products import bare, oriented, read_product, unfit
+from wavesmith.torch.models.regions import Flow
 from wavesmith.torch.models.weighing import ALIGNMENT, objection, size_of, takes_all, work_of
 
 _FURTHER_LAUNCHES = 1  # to pad the weight
@@ -39,7 +41,12 @@ def take_odd_results(fusing: Fusing) -> None:
 
 
 def is_odd(node: Node) -> bool:
-    return node.target in PRODUCTS and count(shape(node)[1]) * value(node).itemsize % ALIGNMENT != 0
+    return node.target in PRODUCTS and lacking(node) > 0
+
+
+def lacking(matrix: Node) -> int:
+    """The columns that would align its rows."""
+    return -count(shape(matrix)[1]) % max(ALIGNMENT // value(matrix).itemsize, 1)
 
 
 def pad_gradients(fusing: Fusing) -> None:
@@ -51,7 +58,7 @@ def pad_gradients(fusing: Fusing) -> None:
         rows, columns = shape(gradient)
         is_made_here = is_backward(gradient) and is_light(unshaped(gradient)) and hint(rows) is not None
         if is_made_here and len(products) > 1 and isinstance(columns, int) and value(gradient).is_contiguous():
-            _pad(fusing, gradient, products, -columns % (ALIGNMENT // value(gradient).itemsize))
+            _pad(fusing, gradient, products, lacking(gradient))
 
 
 def _pad(fusing: Fusing, gradient: Node, products: list[Node], more: int) -> None:
@@ -62,13 +69,18 @@ def _pad(fusing: Fusing, gradient: Node, products: list[Node], more: int) -> Non
     first = min(products)
     padded = Editor(fusing.flow, first, first).call(aten.constant_pad_nd.default, gradient, [0, more])
     for old in products:
-        editor, (left, right) = Editor(fusing.flow, old, old), old.args
-        if oriented(left)[1]:
-            longer = editor.call(aten.mm.default, editor.permuted(padded, (1, 0)), right)
-            new = editor.call(aten.slice.Tensor, longer, 0, 0, shape(old)[0])
-        else:
-            deeper = editor.call(aten.constant_pad_nd.default, right, [0, 0, 0, more])
-            new = editor.call(aten.mm.default, padded, deeper)
-        fusing.flow.replace(old, new)
-        editor.erase([old])
+        is_transposed = oriented(old.args[0])[1]
+        left = Editor(fusing.flow, old, old).permuted(padded, (1, 0) if is_transposed else (0, 1))
+        multiply_padded(fusing.flow, old, left, more)
     fusing.note(first, "padding", f"{more} more columns, for {len(products)} products", direction="backward")
+
+
+def multiply_padded(flow: Flow, old: Node, left: Node, more: int) -> None:
+    """Replaces a product whose first factor now has more rows or columns, of zeros."""
+    editor, right = Editor(flow, old, old), old.args[1]
+    if same(shape(left)[1], shape(right)[0]):
+        new = editor.call(aten.slice.Tensor, editor.call(aten.mm.default, left, right), 0, 0, shape(old)[0])
+    else:
+        new = editor.call(aten.mm.default, left, editor.call(aten.constant_pad_nd.default, right, [0, 0, 0, more]))
+    flow.replace(old, new)
+    editor.erase([old])

@@ -63,8 +63,6 @@ def candidates(job: Job) -> list[Tile]:
     found = ranked(tuple(portable), load)
     if _suits_hopper_kernel(operation):
         found = [*ranked(HOPPER_TILES, load), *found]
-        if moved.written == 1 and not (moved.column_sums or operation.rope):
-            found.insert(0, found[0]._replace(shuffled=True))
     found = [tile for tile in found if tile.rows >= lowest and tile.columns >= narrowest * sides]
     return [*found, last_resort(size, next_power_of_2(lowest))]
 

@@ -1,13 +1,17 @@
 """Kernels as Triton compiled them, each kept for all the arguments that it serves, and the way to start one."""
 
 from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from threading import Thread
 from typing import Any, TypeAlias
 
 from torch import Tensor
+from triton.compiler import make_backend
 from triton.runtime import OutOfResources, driver
-from triton.runtime.cache import triton_key
+from triton.runtime.cache import get_cache_manager, triton_key
 
 from wavesmith.torch import libcuda
 from wavesmith.torch.arguments import constant, example, filler, specialisation
@@ -42,16 +46,22 @@ class Kernel:
 _KERNELS: dict[Hashable, Kernel | tuple[int, int, str]] = {}  # or what it lacks
 
 
-def kernel_for(function: Any, arguments: tuple[Any, ...], **options: Any) -> Kernel:
-    """It raises OutOfResources if the chip is too small. Triton's own search for a kernel takes much longer."""
+def kernel_for(
+    function: Any, arguments: tuple[Any, ...], revise: Callable[[str], str] | None = None, **options: Any
+) -> Kernel:
+    """It raises OutOfResources if the chip is too small. Triton's own search for a kernel takes much longer.
+
+    `revise` changes the PTX.
+    """
     pairs = zip(function.params, arguments, strict=True)
     kinds = [constant(each) if parameter.is_constexpr else specialisation(each) for parameter, each in pairs]
-    key = (driver.active, driver.active.get_current_device(), function.fn, *kinds, *options.items())
+    key = (driver.active, driver.active.get_current_device(), function.fn, revise, *kinds, *options.items())
     found = _KERNELS.get(key)
     if found is None:
         look_ahead().join()
         try:
-            found = Kernel(function.warmup(*example(arguments), grid=(1,), **options))
+            compiled = function.warmup(*example(arguments), grid=(1,), **options)
+            found = Kernel(_revised(compiled, revise) if revise else compiled)
         except OutOfResources as refusal:
             # Triton's frames are in a cycle with the error, and would keep their callers' tensors until a collection.
             refusal.with_traceback(None)
@@ -68,6 +78,18 @@ def look_ahead() -> Thread:
     thread = Thread(target=triton_key, name="wavesmith")
     thread.start()
     return thread
+
+
+def _revised(compiled: Any, revise: Callable[[str], str]) -> Any:
+    ptx, target = revise(compiled.asm["ptx"]), compiled.metadata.target
+    store, name = get_cache_manager(compiled.hash), f"{sha256(ptx.encode()).hexdigest()}.revised"
+    if not (path := store.get_file(name)):
+        backend = make_backend(target)
+        path = store.put(backend.make_cubin(ptx, {}, backend.parse_options({}), target.arch), name)
+    changed = copy(compiled)
+    changed.kernel = Path(path).read_bytes()
+    changed.asm = {"ptx": ptx}
+    return changed
 
 
 def properties_of_device() -> dict[str, int]:

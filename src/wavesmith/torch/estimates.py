@@ -24,6 +24,7 @@ class Load(NamedTuple):
 def ranked(tiles: Sequence[Tile], load: Load) -> list[Tile]:
     """Among equals the first wins."""
     suited = [tile for tile in tiles if not (load.promotes and tile.takes_turns)]  # one team alone leaves gaps
+    suited = [tile for tile in suited if not tile.paired or (load.rows >= 2048 and not load.is_ragged)]
     return sorted(suited, key=lambda tile: clocks(tile, load))
 
 

@@ -21,7 +21,8 @@ class Tile(NamedTuple):
     per_multiprocessor: int = 1  # programs
     teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next four
     takes_turns: bool = False
-    shuffled: bool = False
+    paired: bool = False
+    hints: int = 0
     together: int = 8
     piece: int = 0
     run: int = 0  # see Code
@@ -113,13 +114,13 @@ _NVIDIA = [
     Tile(64, 32, 256, 4, 4, per_multiprocessor=2),
 ]
 HOPPER_TILES = (
-    Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True, together=16),
-    Tile(128, 128, 128, 4, 5, teams=2, takes_turns=True, together=16),  # it leaves room for wider epilogues
-    Tile(64, 256, 128, 4, 4, teams=2, takes_turns=True, together=16),
-    Tile(128, 256, 128, 4, 4, teams=2),
+    Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True, paired=True),
+    Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True),
+    Tile(128, 128, 128, 4, 5, teams=2, takes_turns=True),  # it leaves room for wider epilogues
     Tile(128, 128, 128, 4, 6, teams=2),
+    Tile(128, 128, 256, 4, 3, teams=2),
     Tile(128, 64, 128, 4, 8, teams=2),
-    Tile(64, 128, 128, 4, 8, teams=1),
+    Tile(64, 128, 256, 4, 4, teams=1),
     Tile(64, 64, 256, 4, 6, teams=1),
     Tile(64, 32, 256, 4, 8, teams=1),
 )

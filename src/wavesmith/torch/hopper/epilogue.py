@@ -7,7 +7,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from wavesmith.torch.hopper.layouts import in_order, load_table_once, piece_layout, pieces, sum_columns
+from wavesmith.torch.hopper.layouts import accumulator_layout, load_table_once, pieces, sum_columns
+from wavesmith.torch.hopper.pairing import hint
 from wavesmith.torch.hopper.shared import barriers, copy_in, copy_out
 from wavesmith.torch.primitives import Place, Work, among, load_operand, store, swapped
 from wavesmith.torch.walking import Spot
@@ -37,7 +38,7 @@ def _boxes(descriptors: gl.tuple) -> gl.tuple:
 @gluon.jit
 def _place(spot: "Spot", piece: gl.constexpr, code: gl.constexpr, how: gl.constexpr) -> "Place":
     across: gl.constexpr = how.columns // code.columns
-    layout: gl.constexpr = piece_layout(code.columns, how.shuffled)
+    layout: gl.constexpr = accumulator_layout(code.columns, 16)
     top = spot.first_row.to(code.index) + piece // across * code.rows
     left = spot.first_column.to(code.index) + piece % across * code.columns
     row = top + gl.arange(0, code.rows, gl.SliceLayout(1, layout))[:, None]
@@ -96,12 +97,12 @@ def epilogue(
     how: gl.constexpr,
 ) -> None:
     """`totals` lie side by side. `operands` are the first piece's direct ones, and its staged ones are on their way."""
-    layout: gl.constexpr = piece_layout(code.columns, how.shuffled)
+    layout: gl.constexpr = accumulator_layout(code.columns, 16)
     count: gl.constexpr = how.height // code.rows * (how.columns // code.columns)
     for piece in gl.static_range(count):
         place = _place(spot, piece, code, how)
         given: gl.tuple = (gl.convert_layout(_piece(totals, piece, 0, code, how), layout, assert_trivial=True),)
-        if how.gated:
+        if how.sides > 1:
             given += (gl.convert_layout(_piece(totals, piece, 1, code, how), layout, assert_trivial=True),)
         if len(how.staged) > 0:
             mbarrier.wait(staging.arrived[0].index(0), (tiles_done * count + piece) & 1)
@@ -135,8 +136,7 @@ def _piece(
     across: gl.constexpr = how.columns // code.columns
     each: gl.constexpr = totals[0].shape[1] // code.columns
     column: gl.constexpr = side * across + piece % across
-    total = in_order(totals[column // each]) if how.shuffled else totals[column // each]
-    return pieces(total, code.rows, code.columns)[piece // across * each + column % each]
+    return pieces(totals[column // each], code.rows, code.columns)[piece // across * each + column % each]
 
 
 @gluon.jit
@@ -163,4 +163,5 @@ def _send(results: gl.tuple, place: "Place", staging: "Staging") -> None:
         hopper.fence_async_shared()
         for number in gl.static_range(len(staging.sinks)):
             start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
+            hint("out")
             copy_out(staging.sinks[number], start, staging.outboxes[number])

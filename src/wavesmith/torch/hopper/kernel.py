@@ -6,6 +6,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from wavesmith.torch.hopper.epilogue import make_staging
 from wavesmith.torch.hopper.loader import Ring, load
+from wavesmith.torch.hopper.pairing import meet
 from wavesmith.torch.hopper.shared import barriers
 from wavesmith.torch.hopper.teams import multiply
 from wavesmith.torch.primitives import Work
@@ -29,13 +30,13 @@ def linear(
     """Persistent. From `a` to `sink2` are descriptors, or None: Triton takes none in a tuple."""
     steps: gl.constexpr = how.stages * how.steps
     blocks: gl.constexpr = steps * how.rows * how.step // a.block_type.numel
-    full, empty = barriers(how.stages, (1, how.shares))
+    full, empty = barriers(how.stages, (1, how.shares * (2 if how.paired else 1)))
     ring = Ring(
         gl.allocate_shared_memory(a.dtype, [blocks] + a.block_type.shape, a.layout),  # noqa: RUF005
         gl.allocate_shared_memory(w.dtype, [steps * how.parts] + w.block_type.shape, w.layout),  # noqa: RUF005
         full,
         empty,
-        (_floats(steps * how.shares, how.height), _floats(steps * how.parts, 1)) if len(scales) > 0 else (),
+        (_floats(steps * how.shares, how.height), _floats(steps * how.sides, 1)) if len(scales) > 0 else (),
     )
     turns = barriers(2, (1,)) if how.teams > how.shares else ()
     weights, sources, sinks = _present(w, up, None), _present(source0, source1, None), _present(sink0, sink1, sink2)
@@ -46,7 +47,19 @@ def linear(
     gdc_wait()
     gdc_launch_dependents()
     # The last two lists give the warps, and the registers for each thread, of all roles but the first.
-    if how.teams == 2:
+    if how.paired:
+        gl.warp_specialize(
+            [
+                (multiply, (0, ring, turns, first, work, code, how)),
+                (multiply, (1, ring, turns, second, work, code, how)),
+                (load, (a, weights, scales, ring, work, code, how)),
+                (meet, ()),
+                (meet, ()),
+            ],
+            [4, 1, 1, 2],
+            [232, 40, 40, 40],
+        )
+    elif how.teams == 2:
         gl.warp_specialize(
             [
                 (multiply, (0, ring, turns, first, work, code, how)),

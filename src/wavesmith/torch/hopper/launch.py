@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -11,8 +12,8 @@ from wavesmith.language.tensors import Parts
 from wavesmith.torch.arguments import Descriptor
 from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import factor_names
-from wavesmith.torch.hopper import kernel
-from wavesmith.torch.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor, shuffled
+from wavesmith.torch.hopper import kernel, pairing
+from wavesmith.torch.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor
 from wavesmith.torch.hopper.shared import SCALED_ROWS, Pipeline, Scales
 from wavesmith.torch.launches import Job, Launch, Unaligned
 from wavesmith.torch.layout import cdiv, expert_stride
@@ -34,20 +35,22 @@ class HopperLaunch(Launch):
         super().__init__(job)
         operation, product, (rows, columns, *_) = job.operation, job.operation.product, self.layout
         assert product
-        if not self._batched and (self._batches == 1 or job.height % tile.rows == 0):  # no tile straddles two
+        programs = 1 + tile.paired
+        high = programs * tile.rows
+        if not self._batched and (self._batches == 1 or job.height % high == 0):  # no tile straddles two
             self._batches = None
         self.tile, self._places = tile, {name: place for place, name in enumerate(factor_names(operation))}
-        depth, size, gated = job.tensors[0].shape[-1], job.tensors[0].element_size(), len(product.names) > 1
+        depth, size, self._sides = job.tensors[0].shape[-1], job.tensors[0].element_size(), len(product.names)
         self._is_scaled = product.is_scaled
         promotes = size == 1 and (product.is_scaled or not product.fast)
-        self._parts = 2 if gated or (promotes and tile.columns > 128) else 1
+        self._parts = max(self._sides, programs)
         shares, steps = 1 if tile.takes_turns else tile.teams, tile.depth // SWIZZLE
         self._height, self._step = tile.rows // shares, SWIZZLE // size
 
         (a, copies), weights = self._a(job.tensors[0]), self._weights(job, product)
         staged, sunk = self._staged(job), self._sunk(job)
         piece = self._piece([*(self._first + number for number in staged), *sunk], narrowest)
-        width, bands = tile.columns // (1 + gated), cdiv(job.height, tile.rows)
+        width, bands = tile.columns // self._sides, cdiv(job.height, high)
         pipeline = Pipeline(
             depth=depth,
             step=self._step,
@@ -66,13 +69,13 @@ class HopperLaunch(Launch):
             copies=copies,
             retreats=rows >= self._height and not (self._sums_columns or self._batches or operation.grouped),
             parts=self._parts,
-            gated=gated,
+            sides=self._sides,
             promotes=promotes,
             a_transposed=a.transposed,
             w_transposed=weights[0].transposed,
             a_layout=a.layout,
             w_layout=weights[0].layout,
-            shuffled=tile.shuffled,
+            paired=tile.paired,
             staged=staged,
         )
         arguments = (
@@ -85,12 +88,14 @@ class HopperLaunch(Launch):
             self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=_SINKS)),
             pipeline,
         )
-        self.parts = Parts(cdiv(columns, piece), bands * tile.rows // _PIECE_ROWS)
-        down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
+        self.parts = Parts(cdiv(columns, piece), bands * high // _PIECE_ROWS)
+        down = bands * self._batches if self._batches else cdiv(rows, high)
         down += len(job.tensors[1]) * operation.grouped  # at most
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
-        self.compiled = self._compile(kernel.linear, arguments)
-        self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, width), resident))]
+        self.compiled = self._compile(kernel.linear, arguments, revise=_revise(tile.paired, tile.hints))
+        self.starts = [
+            self.compiled.bound(arguments, programs * min(down * cdiv(columns, width), resident // programs))
+        ]
 
     def _row_stride(self, steps: Sequence[int] | None) -> int:
         """One for all the leading dimensions."""
@@ -130,7 +135,7 @@ class HopperLaunch(Launch):
             found.append(factor(self.pointers[self._places[name]], *view, block, offset, self._stack(name, w)))
         if found[0].transposed != found[-1].transposed:
             raise Unaligned
-        return list(map(shuffled, found)) if self.tile.shuffled else found
+        return found
 
     def _scales(self, job: Job, product: Product) -> tuple[Scales, ...]:
         """a's, and those of each side of w."""
@@ -178,9 +183,9 @@ class HopperLaunch(Launch):
         """The most columns for which the stages leave room."""
         tile = self.tile
         room = (properties_of_device()["max_shared_mem"] + _RESERVED) // tile.per_multiprocessor - _RESERVED - _SPARE
-        room -= tile.stages * tile.depth * (tile.rows + tile.columns + (tile.rows + 2) * self._is_scaled / 32)
+        room -= tile.stages * tile.depth * (tile.rows + tile.columns + cdiv(tile.rows + 2, 32) * self._is_scaled)
         each_column = tile.teams * _PIECE_ROWS * sum(self.pointers[place].dtype.itemsize for place in places)
-        piece = min(max(tile.piece or _WIDEST_PIECE, narrowest), tile.columns // self._parts)
+        piece = min(max(tile.piece or _WIDEST_PIECE, narrowest), tile.columns // self._sides)
         while piece * each_column > room and piece > max(narrowest, _NARROWEST_PIECE):
             piece //= 2
         if piece < narrowest or piece * each_column > room:
@@ -190,3 +195,8 @@ class HopperLaunch(Launch):
 
 def _padded(descriptors: list[Descriptor], count: int) -> list[Any]:
     return [*descriptors, *[None] * (count - len(descriptors))]
+
+
+@cache
+def _revise(paired, hints):
+    return (paired or hints) and (lambda ptx: pairing.hinted(pairing.revised(ptx) if paired else ptx, hints))

@@ -13,23 +13,6 @@ def accumulator_layout(columns: int, bits: int) -> Any:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 256 // bits])
 
 
-@gluon.constexpr_function
-def piece_layout(columns: int, shuffled: bool) -> Any:
-    """Of 64 rows of an accumulator."""
-    first, lanes = ([1, 2], [4, 8]) if shuffled else ([1], [2, 4])
-    later = [[0, size] for size in (8, 16, 32, 64, 128) if 2 * lanes[1] <= size < columns]
-    registers = [*([0, size] for size in first), [8, 0], *later]
-    threads = [*([0, size] for size in lanes), [1, 0], [2, 0], [4, 0]]
-    return gl.DistributedLinearLayout(registers, threads, [[16, 0], [32, 0]], [], [64, columns])
-
-
-@gluon.jit
-def in_order(product: gl.tensor) -> gl.tensor:
-    """Undoes the shuffle of w's rows. It only renames registers."""
-    rows: gl.constexpr = product.shape[0]
-    return product.reshape(rows, product.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(product.shape)
-
-
 @gluon.jit
 def pieces(value: gl.tensor, rows: gl.constexpr, columns: gl.constexpr) -> gl.tuple:
     """Row after row. No element leaves its thread."""
@@ -96,13 +79,13 @@ def _traded(step: int, columns: int) -> Any:
 def sum_columns(
     terms: gl.tuple, band: gl.tensor, given: gl.tuple, place: "Place", work: "Work", code: gl.constexpr
 ) -> None:
-    """Lanes trade half their columns for each other's rows, three times over. Sums across lanes, in which each lane
+    """Lanes trade half their columns for each other's rows, up to three times. Sums across lanes, in which each lane
     keeps every column, would take over three times the shuffles."""
     layout: gl.constexpr = gl.BlockedLayout([1, 2], [1, 32], [4, 1], [1, 0])
     sums: gl.tuple = ()
     for number in gl.static_range(len(terms)):
         own = gl.reduce(terms[number].reshape(4, 2, 8, code.columns), 1, add).reshape(32, code.columns)
-        for step in gl.static_range(3):
+        for step in gl.static_range(3 if code.columns >= 64 else code.columns // 16):
             own = gl.convert_layout(own, _traded(step, code.columns))
             own = gl.reduce(own.reshape(16 >> step, 2, code.columns), 1, add)
         sums += (gl.convert_layout(own, layout),)

@@ -6,9 +6,10 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
-from wavesmith.torch.hopper.shared import SCALED_ROWS, copy_in, copy_small, share_of
+from wavesmith.torch.hopper.pairing import hint, meet, to_both
+from wavesmith.torch.hopper.shared import SCALED_ROWS, copy_in, copy_small, own_spot, own_tiles, share_of
 from wavesmith.torch.primitives import Work
-from wavesmith.torch.walking import Spot, first_cursor, locate, tile_count
+from wavesmith.torch.walking import Spot, first_cursor
 
 _SCALED_ROWS = gl.constexpr(SCALED_ROWS)
 
@@ -20,7 +21,7 @@ class Ring(NamedTuple):
     rights: Any  # and of w
     full: Any  # a barrier for each stage
     empty: Any
-    scales: tuple[Any, ...]  # those of a's rows, and those of w's parts
+    scales: tuple[Any, ...]  # those of a's rows, and those of w's sides
 
 
 @gluon.jit
@@ -29,20 +30,33 @@ def load(
 ) -> None:
     step_bytes: gl.constexpr = how.shares * how.copies * a.block_type.nbytes + how.parts * weights[0].block_type.nbytes
     count, cursor = 0, first_cursor()
-    for tile in range(gl.program_id(0), tile_count(work, how.rows, how.columns), gl.num_programs(0)):
-        spot, cursor = locate(tile, cursor, work, how.rows, how.columns, how.together, how.batched)
+    if how.paired:
+        meet()
+    first_tile, tiles, apart = own_tiles(work, how)
+    for tile in range(first_tile, tiles, apart):
+        spot, cursor = own_spot(tile, cursor, work, how)
         for first in range(0, how.rounds * how.steps, how.steps):
-            slot = count % how.stages
+            slot = _emptied(count, ring, how)
             full = ring.full.index(slot)
-            mbarrier.wait(ring.empty.index(slot), count // how.stages & 1 ^ 1)  # the first time round, all are empty
             if len(scales) > 0:
                 for step in gl.static_range(how.steps):
-                    _copy_scales(scales, first + step, slot * how.steps + step, spot, ring, work, code, how)
+                    _copy_scales(scales, first + step, slot * how.steps + step, spot, ring, code, how)
                 async_copy.mbarrier_arrive(full)
             mbarrier.expect(full, how.steps * step_bytes)
             for step in gl.static_range(how.steps):
                 _copy_step(a, weights, (first + step) * how.step, slot * how.steps + step, full, spot, ring, how)
             count += 1
+    if how.paired:  # the other program's last arrivals must find this one still there
+        for later in range(how.stages):
+            _emptied(count + later, ring, how)
+
+
+@gluon.jit
+def _emptied(count: gl.tensor, ring: "Ring", how: gl.constexpr) -> gl.tensor:
+    """Waits for a stage, and gives its place in the ring. The first time round, all are empty."""
+    slot = count % how.stages
+    mbarrier.wait(ring.empty.index(slot), count // how.stages & 1 ^ 1)
+    return slot
 
 
 @gluon.jit
@@ -57,24 +71,22 @@ def _copy_step(
     how: gl.constexpr,
 ) -> None:
     for part in gl.static_range(how.parts):
-        column = _first_column(spot, part, how)
+        column = spot.first_column + (0 if how.sides > 1 else part * how.width // how.parts)
         place = [start, column] if how.w_transposed else [column, start]
         if how.stacked:
             place = [spot.matrix, place[0], place[1]]
-        if how.shuffled:
-            place = [column // 16, 0, 0, 0, start]
-        copy_in(weights[part if how.gated else 0], place, full, ring.rights.index(how.parts * slot + part))
+        hint("w")
+        if how.paired:
+            to_both()
+        is_own = gl.program_id(0) % 2 == part if how.paired else True
+        copy_in(weights[part % how.sides], place, full, ring.rights.index(how.parts * slot + part), is_own)
     blocks: gl.constexpr = how.height * how.step // a.block_type.numel
     for share in gl.static_range(how.shares):
         for block in gl.static_range(how.copies):
             row = share_of(spot, share, how).first_row + block * how.height // blocks
             place = [start, row] if how.a_transposed else [row, start]
+            hint("a")
             copy_in(a, place, full, ring.lefts.index((how.shares * slot + share) * blocks + block))
-
-
-@gluon.jit
-def _first_column(spot: "Spot", part: gl.constexpr, how: gl.constexpr) -> gl.tensor:
-    return spot.first_column + (0 if how.gated else part * how.width // how.parts)
 
 
 @gluon.jit
@@ -84,7 +96,6 @@ def _copy_scales(
     slot: gl.tensor,
     spot: "Spot",
     ring: "Ring",
-    work: "Work",
     code: gl.constexpr,
     how: gl.constexpr,
 ) -> None:
@@ -95,8 +106,7 @@ def _copy_scales(
         row = gl.minimum(share_of(spot, share, how).first_row + gl.arange(0, how.height, layout), spot.end - 1)
         offsets = row.to(code.index) * scales[0].down + step * scales[0].along
         copy_small(ring.scales[0].index(how.shares * slot + share), scales[0].pointer + offsets)
-    for part in gl.static_range(how.parts):
-        own = scales[1 + part if how.gated else 1]
-        block = gl.minimum(_first_column(spot, part, how), work.columns - 1) // _SCALED_ROWS
+    for side in gl.static_range(how.sides):
+        own, block = scales[1 + side], spot.first_column // _SCALED_ROWS
         offset = own.offset + spot.matrix.to(code.index) * own.apart + block * own.down + step * own.along
-        copy_small(ring.scales[1].index(how.parts * slot + part), own.pointer + offset + gl.arange(0, 1, layout))
+        copy_small(ring.scales[1].index(how.sides * slot + side), own.pointer + offset + gl.arange(0, 1, layout))

@@ -1,6 +1,5 @@
 """A job's tensors as the copy engine sees them. Each function raises Unaligned where it could not."""
 
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -49,25 +48,6 @@ def factor(
     if stack:
         shape, strides, block = [stack.matrices, *shape], [stack.stride, *strides], [1, *block]
     return Blocks(described(base, shape, strides, block, offset), transposed)
-
-
-def shuffled(w: Blocks) -> Blocks:
-    """A view of w that gives a thread four neighbouring columns, so that its bytes fill a register.
-
-    Of 16 columns, thread q holds 2q + e + 8j for e and j below 2. This view puts row 4q + 2j + e of w there.
-    """
-    own = w.descriptor
-    if w.transposed or len(own.shape) > 2 or own.shape[0] % 16 or own.block[0] % 16:
-        raise Unaligned
-    (rows, depth), (row, step), (height, width) = own.shape, own.strides, own.block
-    view = replace(
-        own,
-        shape=[rows // 16, 2, 4, 2, depth],
-        strides=[16 * row, 2 * row, 4 * row, row, step],
-        block=[height // 16, 2, 4, 2, width],
-        layout=_layout(width, own.base.dtype.itemsize, 5),
-    )
-    return Blocks(view, transposed=False)
 
 
 @cache

@@ -7,8 +7,8 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
-from wavesmith.torch.primitives import Constants
-from wavesmith.torch.walking import Spot
+from wavesmith.torch.primitives import Constants, Work
+from wavesmith.torch.walking import Cursor, Spot, locate, tile_count
 
 # The names in Triton 3.9, and in 3.6
 copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
@@ -48,15 +48,35 @@ class Pipeline(Constants):
     # The copy engine takes three times as long over a row that is past the end. These two avoid such rows.
     copies: int  # that bring a team's rows of a. They may leave its last rows unwritten, whose results are not used
     retreats: bool  # a team at the end moves up, and makes some of its neighbour's results again
-    parts: int  # copies that bring a step of w: the gate and the up, or two halves
-    gated: bool
+    paired: bool  # two programs take tiles one above the other, and each copies half of w for both
+    parts: int  # copies that bring a step of w
+    sides: int  # 2 for a gate
     promotes: bool  # each step's sum is added to the total apart, since Hopper sums fp8 in fewer bits than f32
     a_transposed: bool  # it lies with K as its slow axis
     w_transposed: bool
     a_layout: Any  # in shared memory, as one matrix
     w_layout: Any
-    shuffled: bool
     staged: tuple[int, ...]  # the operands that come through the copy engine
+
+
+@gluon.jit
+def own_tiles(work: "Work", how: gl.constexpr) -> gl.tuple:
+    """The program's first, the end, and how far apart they are. A pair's two tiles count as one."""
+    programs: gl.constexpr = 2 if how.paired else 1
+    return (
+        gl.program_id(0) // programs,
+        tile_count(work, programs * how.rows, how.columns),
+        gl.num_programs(0) // programs,
+    )
+
+
+@gluon.jit
+def own_spot(tile: gl.tensor, cursor: "Cursor", work: "Work", how: gl.constexpr) -> gl.tuple:
+    programs: gl.constexpr = 2 if how.paired else 1
+    spot, cursor = locate(tile, cursor, work, programs * how.rows, how.columns, how.together // programs, how.batched)
+    rank = gl.program_id(0) % programs
+    first_row = spot.first_row + rank * how.rows
+    return Spot(spot.matrix, spot.band * programs + rank, first_row, spot.end, spot.first_column), cursor
 
 
 @gluon.jit

@@ -8,9 +8,10 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from wavesmith.torch.hopper.epilogue import Staging, direct_operands, epilogue, request
 from wavesmith.torch.hopper.layouts import accumulator_layout
 from wavesmith.torch.hopper.loader import Ring
-from wavesmith.torch.hopper.shared import reinterpreted, share_of
+from wavesmith.torch.hopper.pairing import meet, to_both
+from wavesmith.torch.hopper.shared import own_spot, own_tiles, reinterpreted, share_of
 from wavesmith.torch.primitives import Work
-from wavesmith.torch.walking import first_cursor, locate, tile_count
+from wavesmith.torch.walking import first_cursor
 
 
 @gluon.jit
@@ -27,15 +28,17 @@ def multiply(
     share: gl.constexpr = team % how.shares
     first: gl.constexpr = team - share
     seen, done, cursor = 0, 0, first_cursor()
-    tiles = tile_count(work, how.rows, how.columns)
-    for tile in range(gl.program_id(0) + first * gl.num_programs(0), tiles, apart * gl.num_programs(0)):
-        whole, cursor = locate(tile, cursor, work, how.rows, how.columns, how.together, how.batched)
+    if how.paired:
+        meet()
+    first_tile, tiles, stride = own_tiles(work, how)
+    for tile in range(first_tile + first * stride, tiles, apart * stride):
+        whole, cursor = own_spot(tile, cursor, work, how)
         spot = share_of(whole, share, how)
         count = (seen * apart + first) * how.rounds  # the stages that were filled before this tile's
         seen += 1  # noqa: SIM113
         if work.ends is not None and share > 0 and spot.first_row >= spot.end:
             for number in range(how.rounds):  # the other team has the tensor cores to itself
-                mbarrier.arrive(ring.empty.index(_filled(count + number, ring, how)))
+                _release(_filled(count + number, ring, how), ring, how)
         else:
             request(spot, 0, staging, code, how)
             if apart > 1:
@@ -49,7 +52,7 @@ def multiply(
             operands = direct_operands(spot, 0, None, work, code, how)  # while the last stage is multiplied
             if not how.promotes:
                 totals = (hopper.warpgroup_mma_wait(0, deps=[total]),)
-                mbarrier.arrive(ring.empty.index((count + how.rounds - 1) % how.stages))
+                _release((count + how.rounds - 1) % how.stages, ring, how)
             epilogue(totals, operands, spot, done, staging, work, code, how)
             done += 1
     tma.store_wait(0)
@@ -65,13 +68,20 @@ def _filled(count: gl.tensor, ring: "Ring", how: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def _release(slot: gl.tensor, ring: "Ring", how: gl.constexpr) -> None:
+    if how.paired:
+        to_both()
+    mbarrier.arrive(ring.empty.index(slot))
+
+
+@gluon.jit
 def _factors(
-    step: gl.tensor, share: gl.constexpr, part: gl.constexpr, parts: gl.constexpr, ring: "Ring", how: gl.constexpr
+    step: gl.tensor, share: gl.constexpr, side: gl.constexpr, sides: gl.constexpr, ring: "Ring", how: gl.constexpr
 ) -> gl.tuple:
     """Of one of the ring's steps, however the copies cut them: [rows, K] of a, and [K, columns] of w."""
     left = _blocks(ring.lefts, how.shares, how.height, how.a_transposed, how.a_layout, how)
-    right = _blocks(ring.rights, parts, how.width // parts, how.w_transposed, how.w_layout, how)
-    left, right = left.index(step * how.shares + share), right.index(step * parts + part)
+    right = _blocks(ring.rights, sides, how.width // sides, how.w_transposed, how.w_layout, how)
+    left, right = left.index(step * how.shares + share), right.index(step * sides + side)
     return left.permute((1, 0)) if how.a_transposed else left, right if how.w_transposed else right.permute((1, 0))
 
 
@@ -99,7 +109,7 @@ def _started(first: gl.tensor, share: gl.constexpr, ring: "Ring", how: gl.conste
         before, slot = slot, _filled(first + number, ring, how)
         total = _start_stage(total, True, slot, share, ring, how)
         total = hopper.warpgroup_mma_init(hopper.warpgroup_mma_wait(how.steps, deps=[total]))
-        mbarrier.arrive(ring.empty.index(before))
+        _release(before, ring, how)
     return total
 
 
@@ -115,28 +125,28 @@ def _start_stage(
 
 @gluon.jit
 def _promoted(first: gl.tensor, share: gl.constexpr, ring: "Ring", how: gl.constexpr) -> gl.tuple:
-    """The product in parts. While one team adds a part's sums to its total, the tensor cores serve the other."""
-    layout: gl.constexpr = accumulator_layout(how.width // how.parts, 8)
-    zeros = gl.zeros((how.height, how.width // how.parts), gl.float32, layout)
+    """Each side's product. While one team adds a stage's sums to its total, the tensor cores serve the other."""
+    layout: gl.constexpr = accumulator_layout(how.width // how.sides, 8)
+    zeros = gl.zeros((how.height, how.width // how.sides), gl.float32, layout)
     totals: gl.tuple = ()
-    for _part in gl.static_range(how.parts):
+    for _side in gl.static_range(how.sides):
         totals += (zeros,)
     for number in range(how.rounds):
         added: gl.tuple = ()
-        for part in gl.static_range(how.parts):
-            # Waiting again keeps ptxas from starting a part before the last one's registers are free, and spilling.
+        for side in gl.static_range(how.sides):
+            # Waiting again keeps ptxas from starting a side before the last one's registers are free, and spilling.
             slot = _filled(first + number, ring, how)
             terms: gl.tuple = ()
             scales: gl.tuple = ()
             for step in gl.static_range(how.steps):
-                left, right = _factors(slot * how.steps + step, share, part, how.parts, ring, how)
+                left, right = _factors(slot * how.steps + step, share, side, how.sides, ring, how)
                 terms += (hopper.warpgroup_mma(left, right, zeros, use_acc=False, is_async=True),)
-                scales += (_scale(slot * how.steps + step, share, part, layout, ring, how),)
-            total = totals[part]
+                scales += (_scale(slot * how.steps + step, share, side, layout, ring, how),)
+            total = totals[side]
             for step in gl.static_range(how.steps):
                 term = hopper.warpgroup_mma_wait(how.steps - 1 - step, deps=[terms[step]])
-                if part == how.parts - 1 and step == how.steps - 1:
-                    mbarrier.arrive(ring.empty.index(slot))
+                if side == how.sides - 1 and step == how.steps - 1:
+                    _release(slot, ring, how)
                 total = _added(total, term, scales[step])
             added += (total,)
         totals = added
@@ -145,18 +155,18 @@ def _promoted(first: gl.tensor, share: gl.constexpr, ring: "Ring", how: gl.const
 
 @gluon.jit
 def _added(total: gl.tensor, term: gl.tensor, scale: gl.tensor) -> gl.tensor:
-    """LLVM would put a plain sum off until the next part has started."""
+    """LLVM would put a plain sum off until the next side has started."""
     fma: gl.constexpr = "fma.rn.f32 $0, $1, $2, $3;"
     return gl.inline_asm_elementwise(fma, "=f,f,f,f", [term, scale, total], gl.float32, False, 1)
 
 
 @gluon.jit
 def _scale(
-    step: gl.tensor, share: gl.constexpr, part: gl.constexpr, layout: gl.constexpr, ring: "Ring", how: gl.constexpr
+    step: gl.tensor, share: gl.constexpr, side: gl.constexpr, layout: gl.constexpr, ring: "Ring", how: gl.constexpr
 ) -> gl.tensor:
     if len(ring.scales) > 0:
         of_a = ring.scales[0].index(step * how.shares + share).load(gl.SliceLayout(1, layout))
-        scale = (of_a * ring.scales[1].index(step * how.parts + part).load(gl.SliceLayout(1, layout)))[:, None]
+        scale = (of_a * ring.scales[1].index(step * how.sides + side).load(gl.SliceLayout(1, layout)))[:, None]
     else:
         scale = gl.to_tensor(1.0)
     return scale

@@ -1,0 +1,62 @@
+"""Two programs of a cluster share each copy of w, which saves power and a quarter of the L2 cache's traffic.
+
+Gluon 3.6 can say neither a copy to both nor an arrival at the other's barrier. So the kernel marks plain ones, and its
+PTX is revised.
+"""
+
+import re
+
+import triton.experimental.gluon.language as gl
+from triton.experimental import gluon
+
+_NEXT = r"// wavesmith: to both(.*?)^\s*(@%p\d+) (cp\.async\.bulk\.tensor|mbarrier\.arrive)(\S*) ([^;]*);"
+
+
+@gluon.jit
+def to_both() -> None:
+    """Marks the next copy or arrival."""
+    gl.inline_asm_elementwise("// wavesmith: to both", "=r", [], gl.int32, False, 1)
+
+
+@gluon.jit
+def hint(name: gl.constexpr) -> None:
+    gl.inline_asm_elementwise("// hint " + name, "=r", [], gl.int32, False, 1)
+
+
+@gluon.jit
+def meet() -> None:
+    """Every warp of both programs calls it first, so that neither touches a barrier that is not yet made."""
+    meeting: gl.constexpr = "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
+    gl.inline_asm_elementwise(meeting, "=r", [], gl.int32, False, 1)
+
+
+def revised(ptx: str) -> str:
+    ptx, count = re.subn(_NEXT, _for_both, ptx, flags=re.DOTALL | re.MULTILINE)
+    assert count and "wavesmith: to both" not in ptx
+    return re.sub(r"^\.reqntid", ".explicitcluster\n.reqnctapercluster 2\n.reqntid", ptx, flags=re.MULTILINE)
+
+
+def _for_both(match: re.Match[str]) -> str:
+    before, guard, opcode, kinds, operands = match.groups()
+    if opcode.startswith("cp"):
+        kinds = kinds.replace("shared::cta", "shared::cluster")
+        return f"{before}{guard} {opcode}{kinds}.multicast::cluster {operands}, 3;"
+    barrier = operands[operands.index("[") + 1 : operands.index("]")]
+    arrivals = (
+        f"mapa.shared::cluster.u32 theirs, {barrier}, {rank}; {guard} {opcode}.shared::cluster.b64 _, [theirs];"
+        for rank in range(2)
+    )
+    return f"{before}{{ .reg .b32 theirs; {' '.join(arrivals)} }}"
+
+
+def hinted(ptx, hints):
+    F, L = "0x12F0000000000000", "0x14F0000000000000"
+    for bit, name, policy in ((1, "a", L), (2, "out", F), (4, "w", F)):
+        if hints & bit:
+            ptx = re.sub(
+                rf"(// hint {name}\b.*?cp\.async\.bulk\.tensor\S*)( [^;]*);",
+                rf"\1.L2::cache_hint\2, {policy};",
+                ptx,
+                flags=re.DOTALL,
+            )
+    return ptx

@@ -113,12 +113,16 @@ def graphed(call: Callable) -> Callable:
 
 def kernels_of(call: Callable, count: int = 24) -> list[str]:
     """The longest, by their time in one call."""
+    start = time.perf_counter()
+    call()
+    host = time.perf_counter() - start
+    synchronize()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         synchronize()
     events = sorted(profile.key_averages(), key=lambda each: -each.self_device_time_total)
     lines = [f"{each.self_device_time_total:9.0f} us {each.count:4} x {each.key[:110]}" for each in events[:count]]
-    return [f"{sum(each.self_device_time_total for each in events):9.0f} us in all", *lines]
+    return [f"{sum(each.self_device_time_total for each in events):9.0f} us in all; the host takes {host * 1e6:.0f}", *lines]
 
 
 def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False) -> Callable:

@@ -122,7 +122,10 @@ def kernels_of(call: Callable, count: int = 24) -> list[str]:
         synchronize()
     events = sorted(profile.key_averages(), key=lambda each: -each.self_device_time_total)
     lines = [f"{each.self_device_time_total:9.0f} us {each.count:4} x {each.key[:110]}" for each in events[:count]]
-    return [f"{sum(each.self_device_time_total for each in events):9.0f} us in all; the host takes {host * 1e6:.0f}", *lines]
+    return [
+        f"{sum(each.self_device_time_total for each in events):9.0f} us in all; the host takes {host * 1e6:.0f}",
+        *lines,
+    ]
 
 
 def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False) -> Callable:

@@ -1,44 +1,71 @@
-"""How long a linear takes with a tile, near enough to rank tiles."""
+"""How long a linear takes with a tile, near enough to rank tiles. The figures are clocks of a Hopper GPU."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from wavesmith.torch.layout import cdiv
-from wavesmith.torch.tiles import Tile
+from wavesmith.torch.tiles import HOPPER_TILES, Tile
 
-_ROW, _STAGE, _GAP, _ELEMENT, _TILE, _MEMORY = 2.0, 200, 40, 0.08, 400, 1700
+_STEP = 128  # bytes of K
+_MULTIPLIED = 32  # accumulators whose step takes a clock
+_ROW = 2  # to copy one for a step
+_PAST_THE_END = 6.5  # a row that is not there
+_STAGE = 200  # the least, from barrier to barrier
+_PROMOTION = 90  # that two teams lose in each stage
+_ELEMENT, _EPILOGUE = 0.16, 400  # one team's, for each accumulator and for each tile
+_MEMORY = 1700  # bytes
 
 
 class Load(NamedTuple):
     rows: int  # for each w
     columns: int  # of accumulators
     depth: int  # in bytes
-    matrices: int  # of w
-    is_ragged: bool  # `rows` is only their mean
-    promotes: bool
     moved: float  # bytes that the epilogue reads and writes, for each accumulator
     multiprocessors: int
+    matrices: int = 1  # of w
+    is_ragged: bool = False  # `rows` is only their mean
+    promotes: bool = False
 
 
 def ranked(tiles: Sequence[Tile], load: Load) -> list[Tile]:
     """Among equals the first wins."""
     suited = [tile for tile in tiles if not (load.promotes and tile.takes_turns)]  # one team alone leaves gaps
-    suited = [tile for tile in suited if not tile.paired or (load.rows >= 2048 and not load.is_ragged)]
+    suited = [tile for tile in suited if not tile.paired]
     return sorted(suited, key=lambda tile: clocks(tile, load))
 
 
-def clocks(tile: Tile, load: Load) -> float:
-    bands = load.rows / tile.rows + 0.5 if load.is_ragged else cdiv(load.rows, tile.rows)
-    tiles = load.matrices * max(bands, 1) * cdiv(load.columns, tile.columns)
-    waves, size = math.ceil(tiles / load.multiprocessors), tile.rows * tile.columns
-    loaded = min(tile.rows, max(load.rows, 8)) if tile.teams == 1 else tile.rows
-    step = max(size / 32, _ROW * (loaded + tile.columns), _STAGE * 128 / tile.depth)
-    if load.promotes:
-        step = max(step, size / 32 + size / 128 + _STAGE * 128 / tile.depth) if tile.teams < 2 else step + _GAP
-    main, epilogue = load.depth / 128 * step, _ELEMENT * size * (2 if tile.takes_turns or tile.teams < 2 else 1) + _TILE
-    own = (waves - 1) * max(main, epilogue / 2) + main + epilogue if tile.takes_turns else waves * (main + epilogue)
-    memory = (
-        load.matrices * (load.columns * load.depth + load.rows * (load.depth + load.columns * load.moved)) / _MEMORY
+def waste(load: Load) -> float:
+    """The best tile's extra time, as a share of what the tensor cores or the memory need."""
+    least = max(
+        load.matrices * load.rows * load.columns * load.depth / _STEP / _MULTIPLIED / load.multiprocessors,
+        _memory(load),
     )
-    return (own**8 + memory**8) ** (1 / 8)
+    return min(clocks(tile, load) for tile in HOPPER_TILES) / least - 1
+
+
+def clocks(tile: Tile, load: Load) -> float:
+    bands = max(load.rows / tile.rows + 0.5, 1) if load.is_ragged else cdiv(load.rows, tile.rows)
+    waves = math.ceil(load.matrices * bands * cdiv(load.columns, tile.columns) / load.multiprocessors)
+    main = load.depth / _STEP * _step(tile, load)
+    epilogue = _ELEMENT * tile.rows * tile.columns / (1 if tile.takes_turns or tile.teams == 1 else 2) + _EPILOGUE
+    own = waves * max(main, epilogue / 2) + epilogue if tile.takes_turns else waves * (main + epilogue)
+    return (own**8 + _memory(load) ** 8) ** (1 / 8)  # the greater, where the other still breaks ties
+
+
+def _step(tile: Tile, load: Load) -> float:
+    steps, multiplying = tile.depth / _STEP, tile.rows * tile.columns / _MULTIPLIED
+    rows = tile.rows if load.is_ragged else min(tile.rows, load.rows)
+    absent = (
+        -rows % (16 if tile.teams == 1 else 128 if tile.takes_turns else tile.rows) * (rows < 64 or tile.takes_turns)
+    )
+    copying = _ROW * (tile.columns + (tile.rows if rows >= 64 else rows)) + _PAST_THE_END * absent
+    if load.promotes:
+        multiplying += (_PROMOTION if tile.teams == 2 else _STAGE) / steps
+    elif tile.teams == 2 and tile.stages < 4:  # the loader waits for whole stages
+        copying *= 1.1
+    return max(multiplying, copying, _STAGE / steps)
+
+
+def _memory(load: Load) -> float:
+    return load.matrices * (load.columns * load.depth + load.rows * (load.depth + load.columns * load.moved)) / _MEMORY

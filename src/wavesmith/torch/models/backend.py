@@ -22,7 +22,7 @@ from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.keeping import choose_what_is_kept
 from wavesmith.torch.models.loss import fuse_losses
 from wavesmith.torch.models.nodes import aten, is_backward
-from wavesmith.torch.models.padding import is_odd, pad_gradients, take_odd_results
+from wavesmith.torch.models.padding import is_odd, pad_gradients
 from wavesmith.torch.models.report import Note
 from wavesmith.torch.models.widening import widen_losses
 
@@ -90,7 +90,6 @@ class _JointPass(CustomGraphPass):
             fusing = Fusing(graph, "forward")
             fuse_losses(fusing)
             widen_losses(fusing)
-            take_odd_results(fusing)
             pad_gradients(fusing)
             choose_what_is_kept(fusing.flow)
             self._notes.extend(fusing.notes)

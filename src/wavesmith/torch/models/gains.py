@@ -10,8 +10,16 @@ from typing import NamedTuple
 BYTES_A_SECOND = 3.0e12  # a device copy
 FLOPS = 670e12  # cuBLAS in bf16
 LAUNCH = 2e-6  # seconds that even the smallest kernel adds
+MULTIPROCESSORS = 132
 MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
-HANDICAP = 0.15  # with more, our product's extra time, as a share of cuBLAS's
+UNSTAGED = 0.15  # with more, our product's extra time, as a share of cuBLAS's
+POWER = 0.015  # the same for any product that is long enough to meet the card's power limit
+MANY_ROWS = 1024  # from which one does
+USUAL_WASTE, FELT_WASTE = (
+    0.15,
+    0.65,
+)  # cuBLAS has tiles of more sizes. Of our waste past the first share, the second shows
+SHORTEST = 8e-6  # seconds of multiplying. In less, latency hides that waste
 SPARE_TIME = 2  # a product's time over that of its epilogue's traffic
 MARGIN = 1.25  # by which what is saved must outweigh what is spent
 MEMORY_SHARE = 1 / 8  # of the device. To hold that much less is worth a second product
@@ -44,9 +52,16 @@ class Work(NamedTuple):
 
 
 def extra_time(work: Work) -> float:
-    """Our product's, over cuBLAS's, in seconds. Less than 0 where ours is the faster."""
-    is_overlapped = work.read <= MOST_READ and work.written <= MOST_WRITTEN
-    return 0 if is_overlapped else HANDICAP * work.flops / FLOPS
+    """Our product's, over cuBLAS's, in seconds."""
+    if (time := work.flops / FLOPS) < SHORTEST:
+        return 0
+    from wavesmith.torch.estimates import Load, waste  # it needs Triton, which the CPU does not
+
+    load = Load(work.m, work.n * (1 + work.is_gated), work.k * work.itemsize, work.itemsize, MULTIPROCESSORS)
+    is_staged = work.read <= MOST_READ and work.written <= MOST_WRITTEN
+    return time * (
+        FELT_WASTE * max(waste(load) - USUAL_WASTE, 0) + POWER * (work.m >= MANY_ROWS) + UNSTAGED * (not is_staged)
+    )
 
 
 def gain(work: Work) -> float:

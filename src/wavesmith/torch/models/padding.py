@@ -1,6 +1,6 @@
 """Products with rows that are no multiple of 16 bytes, as an odd vocabulary's, before PyTorch's compiler pads them.
 
-It pads each product by itself. So it copies a result that is returned, and writes a gradient once for each reader.
+It pads each product by itself. So it writes a gradient once for each reader.
 """
 
 from torch.fx import Node
@@ -17,27 +17,16 @@ from wavesmith.torch.models.nodes import (
     is_backward,
     is_light,
     is_tensor,
-    readers,
     same,
     shape,
     unshaped,
     value,
 )
-from wavesmith.torch.models.products import bare, oriented, read_product, unfit
+from wavesmith.torch.models.products import oriented
 from wavesmith.torch.models.regions import Flow
-from wavesmith.torch.models.weighing import ALIGNMENT, objection, size_of, takes_all, work_of
+from wavesmith.torch.models.weighing import ALIGNMENT, objection, size_of
 
 _FURTHER_LAUNCHES = 1  # to pad the weight
-
-
-def take_odd_results(fusing: Fusing) -> None:
-    """Our operator can store the rows as they are."""
-    for node in [each for each in fusing.flow.graph.nodes if is_odd(each) and not is_backward(each)]:
-        product, users = read_product(node), {each.op for user in node.users for each in readers(user)}
-        if product and not (unfit(product) or takes_all(node)) and users == {"output"}:
-            match = bare(fusing.flow, product)
-            if not objection(node, [work_of(match)._replace(saved_bytes=2 * size_of(node))]):
-                fusing.substitute(match, node)
 
 
 def is_odd(node: Node) -> bool:

@@ -10,7 +10,7 @@ from torch.fx import Node
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.editing import Editor
-from wavesmith.torch.models.frames import Frame, Lay, plain
+from wavesmith.torch.models.frames import Lay, plain
 from wavesmith.torch.models.gains import MOST_READ, MOST_WRITTEN
 from wavesmith.torch.models.lifting import Lifted, Read, Source, lift
 from wavesmith.torch.models.nodes import (
@@ -125,11 +125,6 @@ def matches(flow: Flow, product: Product) -> Iterator[Match]:
     yield Match(alone, (product,))
     if any(alone.region.lays[each].extent == COLUMN for each in alone.results):
         yield Match(_lifted(alone.region.without_column_sums(), sources), (product,))
-
-
-def bare(flow: Flow, product: Product) -> Match:
-    region = Region(flow, Frame.of(product.lay), (product.node,), {product.node: product.lay}, product.node)
-    return Match(lift(region, {product.node: product.source("x")}, multiplies=True), (product,))
 
 
 def epilogue(flow: Flow, lays: dict[Node, Lay], sources: dict[Node, Source], place: Node) -> Lifted:

@@ -56,7 +56,8 @@ def gated_experts():
 
     a, g, u, b, t, s, r = normal((ROWS, 4), (5, 3, 4), (5, 3, 4), (5, 3), ROWS, (), (ROWS, 3))
     tensors = with_nan_past_the_ends(a), g, u, b, with_nan_past_the_ends(t), s, r
-    return lambda a, g, u, b, t, s, r: op(a, (g, u), torch.tensor(ENDS), b=b, t=t, s=s, r=r), plain, tensors
+    ends = torch.tensor(ENDS)
+    return lambda a, g, u, b, t, s, r: op(a, (g, u), ends, b=b, t=t, s=s, r=r), plain, tensors
 
 
 def scaled_rows_of_experts():

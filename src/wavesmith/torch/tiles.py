@@ -22,7 +22,6 @@ class Tile(NamedTuple):
     teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next four
     takes_turns: bool = False
     paired: bool = False
-    hints: int = 0
     together: int = 8
     piece: int = 0
     run: int = 0  # see Code

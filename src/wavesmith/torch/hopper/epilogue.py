@@ -8,7 +8,6 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from wavesmith.torch.hopper.layouts import accumulator_layout, load_table_once, pieces, sum_columns
-from wavesmith.torch.hopper.pairing import hint
 from wavesmith.torch.hopper.shared import barriers, copy_in, copy_out
 from wavesmith.torch.primitives import Place, Work, among, load_operand, store, swapped
 from wavesmith.torch.walking import Spot
@@ -163,5 +162,4 @@ def _send(results: gl.tuple, place: "Place", staging: "Staging") -> None:
         hopper.fence_async_shared()
         for number in gl.static_range(len(staging.sinks)):
             start = [place.first_row.to(gl.int32), place.first_column.to(gl.int32)]
-            hint("out")
             copy_out(staging.sinks[number], start, staging.outboxes[number])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -92,7 +91,7 @@ class HopperLaunch(Launch):
         down = bands * self._batches if self._batches else cdiv(rows, high)
         down += len(job.tensors[1]) * operation.grouped  # at most
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
-        self.compiled = self._compile(kernel.linear, arguments, revise=_revise(tile.paired, tile.hints))
+        self.compiled = self._compile(kernel.linear, arguments, revise=pairing.revised if tile.paired else None)
         self.starts = [
             self.compiled.bound(arguments, programs * min(down * cdiv(columns, width), resident // programs))
         ]
@@ -195,8 +194,3 @@ class HopperLaunch(Launch):
 
 def _padded(descriptors: list[Descriptor], count: int) -> list[Any]:
     return [*descriptors, *[None] * (count - len(descriptors))]
-
-
-@cache
-def _revise(paired, hints):
-    return (paired or hints) and (lambda ptx: pairing.hinted(pairing.revised(ptx) if paired else ptx, hints))

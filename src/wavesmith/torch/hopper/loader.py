@@ -6,7 +6,7 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
-from wavesmith.torch.hopper.pairing import hint, meet, to_both
+from wavesmith.torch.hopper.pairing import meet, to_both
 from wavesmith.torch.hopper.shared import SCALED_ROWS, copy_in, copy_small, own_spot, own_tiles, share_of
 from wavesmith.torch.primitives import Work
 from wavesmith.torch.walking import Spot, first_cursor
@@ -75,7 +75,6 @@ def _copy_step(
         place = [start, column] if how.w_transposed else [column, start]
         if how.stacked:
             place = [spot.matrix, place[0], place[1]]
-        hint("w")
         if how.paired:
             to_both()
         is_own = gl.program_id(0) % 2 == part if how.paired else True
@@ -85,7 +84,6 @@ def _copy_step(
         for block in gl.static_range(how.copies):
             row = share_of(spot, share, how).first_row + block * how.height // blocks
             place = [start, row] if how.a_transposed else [row, start]
-            hint("a")
             copy_in(a, place, full, ring.lefts.index((how.shares * slot + share) * blocks + block))
 
 

@@ -19,11 +19,6 @@ def to_both() -> None:
 
 
 @gluon.jit
-def hint(name: gl.constexpr) -> None:
-    gl.inline_asm_elementwise("// hint " + name, "=r", [], gl.int32, False, 1)
-
-
-@gluon.jit
 def meet() -> None:
     """Every warp of both programs calls it first, so that neither touches a barrier that is not yet made."""
     meeting: gl.constexpr = "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
@@ -47,16 +42,3 @@ def _for_both(match: re.Match[str]) -> str:
         for rank in range(2)
     )
     return f"{before}{{ .reg .b32 theirs; {' '.join(arrivals)} }}"
-
-
-def hinted(ptx, hints):
-    F, L = "0x12F0000000000000", "0x14F0000000000000"
-    for bit, name, policy in ((1, "a", L), (2, "out", F), (4, "w", F)):
-        if hints & bit:
-            ptx = re.sub(
-                rf"(// hint {name}\b.*?cp\.async\.bulk\.tensor\S*)( [^;]*);",
-                rf"\1.L2::cache_hint\2, {policy};",
-                ptx,
-                flags=re.DOTALL,
-            )
-    return ptx

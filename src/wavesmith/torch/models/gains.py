@@ -13,7 +13,7 @@ LAUNCH = 2e-6  # seconds that even the smallest kernel adds
 MULTIPROCESSORS = 132
 MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
 UNSTAGED = 0.15  # with more, our product's extra time, as a share of cuBLAS's
-POWER = 0.015  # the same for any product that is long enough to meet the card's power limit
+POWER = 0.025  # the same for any product that is long enough to meet the card's power limit
 MANY_ROWS = 1024  # from which one does
 USUAL_WASTE, FELT_WASTE = (
     0.15,

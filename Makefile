@@ -54,6 +54,7 @@ bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_operators
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_reductions
 	PYTHONPATH=src $(PYTHON) -m bench.gpu_models
+	PYTHONPATH=src $(PYTHON) -m bench.gpu_waiting
 
 matrix: .venv/installed-dev
 	$(BIN)/python -m bench.matrix

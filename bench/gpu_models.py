@@ -1,6 +1,6 @@
 """Whole models on a GPU: wt.optimize beside eager PyTorch, torch.compile and Liger-Kernel in the same run.
 
-python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2] [waiting]
+python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2]
 
 The models are Hugging Face's, with random bf16 weights. Results and gradients are first checked against the model in
 f32. It needs `pip install transformers liger-kernel`. --tiny runs small models on the CPU, without Liger or CUDA
@@ -10,15 +10,11 @@ graphs, to try the script: those times mean nothing.
 import argparse
 import copy
 import multiprocessing
-import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from statistics import median
 from unittest.mock import patch
 
 import torch
@@ -171,34 +167,6 @@ def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in
     return measure
 
 
-def wait_for(name: str) -> None:
-    """In a process whose caches are empty."""
-    width, first = (16, 8) if TINY else (1024, 8192)
-    model = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
-    if name == "wt.Linear":
-        model[0], model[1] = wt.Linear(width, 4 * width, "gelu_erf(x + bias)"), nn.Identity()
-    model = COMPILERS.get(name, lambda each: each)(model.to(DEVICE, torch.bfloat16).requires_grad_(False))
-
-    def call(rows: int) -> float:
-        x, start = torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16), time.perf_counter()
-        model(x)
-        synchronize()
-        return time.perf_counter() - start
-
-    sizes = [call(first - first // 16 * number + number) for number in range(16)]
-    later = median(call(first + 100 + number) for number in range(16))
-    show(name, {"first call, s": sizes[0], "16 sizes, s": sum(sizes), "each new size, ms": later * 1e3})
-
-
-def waiting() -> None:
-    print("one MLP, from empty caches", flush=True)
-    for name in (*COMPILERS, "wt.Linear"):
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"TORCHINDUCTOR_CACHE_DIR": folder, "TRITON_CACHE_DIR": folder}
-            code = f"from bench.gpu_models import wait_for; wait_for({name!r})"
-            subprocess.run([sys.executable, "-c", code, *["--tiny"] * TINY], env=os.environ | caches, check=True)
-
-
 PARTS = {
     "prefill": [partial(compare, llama, 4, 2048)],
     "training": [partial(compare, llama, 2, 2048, trains=True)],
@@ -213,12 +181,10 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--explain", action="store_true", help="also list what is fused")
     parser.add_argument("--profile", action="store_true", help="also list each contender's kernels")
-    parts = parser.parse_args().parts or [*PARTS, "waiting"]
-    if not set(parts) <= {*PARTS, "waiting"}:
-        parser.error(f"the parts are {', '.join(PARTS)} and waiting")
-    are_right = measured([case for part in parts for case in PARTS.get(part, ())])
-    if "waiting" in parts:
-        waiting()
+    parts = parser.parse_args().parts or list(PARTS)
+    if not set(parts) <= set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    are_right = measured([case for part in parts for case in PARTS[part]])
     device = "the CPU" if TINY else torch.cuda.get_device_name()
     print(device, *(f"{name} {version(name)}" for name in ("torch", "transformers")), sep=", ")
     if not all(are_right):

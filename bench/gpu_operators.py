@@ -16,13 +16,14 @@ import torch
 
 from bench import gpu_products as products
 from bench.gpu_timing import in_turns
-from bench.gpu_torch import SHAPES, captured
+from bench.gpu_torch import SHAPES, captured, on_device
 from bench.gpu_workers import measured
 
 ROWS = (1, 16, 33, 64, 128, 256, 512, 2048, 8192)
 OUTPUT, UP, DOWN = (4096, 4096), (14336, 4096), (4096, 14336)  # N and K
 GPT2_OUTPUT, GPT2_UP, GPT2_DOWN = (768, 768), (3072, 768), (768, 3072)
 ROUNDS, SAMPLE_SECONDS = 7, 0.01
+FAITHFUL_FP8 = 0.03  # by norm. Rounding to nearest gives 0.026
 
 
 def _at_every_m(make: Callable, *layers: tuple[int, int]) -> list[tuple]:
@@ -46,18 +47,6 @@ def error(result: torch.Tensor | tuple, want: torch.Tensor) -> float:
     return float((got.float() - want).norm() / want.norm())
 
 
-def replayed(replay: Callable, repeats: int) -> float:
-    """By the GPU's clock. The first replay lets the others queue up."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    replay()
-    start.record()
-    for _ in range(repeats):
-        replay()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / repeats
-
-
 def graph_of(call: Callable, weights: list) -> Callable:
     return captured([partial(call, w) for w in weights])
 
@@ -68,14 +57,16 @@ def prepare(make: Callable, *shape: int) -> Callable[[], tuple[dict, dict]]:
     product = make(*shape)
     work, want = product.ours | product.peers, product.reference(product.weights[0])
     errors = {name: error(call(product.weights[0]), want) for name, call in work.items() if name != "bare"}
-    allowed = 1.05 * max((errors[name] for name in product.peers if name in errors), default=0.03)
+    of_peers = [errors[name] for name in product.peers if name in errors]
+    allowed = 1.05 * min(of_peers) if of_peers else FAITHFUL_FP8
     assert all(errors[name] <= allowed for name in product.ours), (make.__name__, shape, errors)
+    shown = {name: errors[name] for name in product.ours} | ({"peer": min(of_peers)} if of_peers else {})
 
     def measure() -> tuple[dict, dict]:
         graphs = {name: graph_of(call, product.weights) for name, call in work.items()}
-        times = in_turns(graphs, replayed, ROUNDS, SAMPLE_SECONDS)
+        times = in_turns(graphs, on_device, ROUNDS, SAMPLE_SECONDS)
         ours = {name: times[name] / len(product.weights) for name in product.ours}
-        return ours | {"peer": min(times[name] for name in product.peers) / len(product.weights)}, errors
+        return ours | {"peer": min(times[name] for name in product.peers) / len(product.weights)}, shown
 
     return measure
 

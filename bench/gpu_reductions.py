@@ -15,7 +15,7 @@ from torch import Tensor
 
 import wavesmith.torch as wt
 from bench.gpu_timing import in_turns
-from bench.gpu_torch import FP8, peak_bytes, random, run_sections, show, show_times
+from bench.gpu_torch import FP8, on_device, peak_bytes, random, run_sections, show, show_times
 
 WIDTHS = (1024, 4096, 7168, 16384, 32768, 131072)
 ELEMENTS = 1 << 28
@@ -36,19 +36,7 @@ class Case(NamedTuple):
     backward_bytes: int = 0
 
 
-def sample(call: Callable, repeats: int) -> float:
-    """By the device's clock, behind one more call: autograd's threads are slow to start the first kernel."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()
-    start.record()
-    for _ in range(repeats):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / repeats
-
-
-timed = partial(in_turns, sample=sample)
+timed = partial(in_turns, sample=on_device)
 
 
 def liger(name: str) -> Callable:

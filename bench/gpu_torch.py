@@ -75,6 +75,18 @@ def show_times(label: str, times: dict[str, float], unit: float = 1e-3) -> None:
     show(label, {name: time / unit for name, time in times.items()})
 
 
+def on_device(call: Callable, repeats: int) -> float:
+    """Seconds by the device's clock, behind one more call, during which the others queue up."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    call()
+    start.record()
+    for _ in range(repeats):
+        call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / repeats
+
+
 def peak_bytes(call: Callable) -> int:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()

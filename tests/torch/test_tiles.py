@@ -1,13 +1,21 @@
 """Every tile of both linear kernels, on whole numbers, whose results are exact in any order."""
 
+import warnings
+from unittest.mock import patch
+
 import pytest
 import torch
 from torch.testing import assert_close
 from triton_stand_in import operators_on
 
+import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90
 from wavesmith.torch import choosing, gpu, shortcut
+from wavesmith.torch.estimates import Load, ranked
+from wavesmith.torch.hopper import pairing
+from wavesmith.torch.hopper.launch import HopperLaunch
+from wavesmith.torch.tiles import HOPPER_TILES
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")]
 M, N, K = 2101, 2576, 528  # more tiles than programs, and none of them whole
@@ -43,7 +51,7 @@ def case_of(device):
         return [wt.linear("x + r", out="i8")(a, w, r=r)], [product(a, w) + r]
 
     def transposed():
-        a, w, g, u = whole(K, M + 3), whole(K, N), whole(M + 3, N), whole(M + 3, N)
+        a, w, g, u = whole(K, M + 3)[:, :M], whole(K, N), whole(M, N), whole(M, N)
         x = product(a.T, w.T)
         op = wt.linear("x * g, x * u, x + g, x - u", out="f16", transposed="a,w")
         return op(a, w, g=g, u=u), (x * g, x * u, x + g, x - u)
@@ -135,6 +143,7 @@ CASES = [
 ]
 
 
+@pytest.mark.filterwarnings("error:Hopper")
 @pytest.mark.parametrize("kernel", ["hopper", "portable"])
 @pytest.mark.parametrize("case", [pytest.param(each, marks=on_gpu) for each in CASES])
 def test_every_tile_is_exact(monkeypatch, case, kernel):
@@ -145,6 +154,7 @@ def test_every_tile_is_exact(monkeypatch, case, kernel):
     def choose(job):
         if not launches:
             tiles = [tile for tile in offered(job) if bool(tile.teams) == (kernel == "hopper")]
+            tiles += [tile._replace(paired=True) for tile in tiles[:1] if tile.takes_turns]  # unasked
             launches.extend(choosing._that_fit(job, tiles if kernel == "hopper" else tiles[::3]))
         return launches[len(tried)]
 
@@ -166,3 +176,47 @@ def test_hoppers_kernel_takes_it(case):
     with operators_on(SM_90, multiprocessors=132) as stand_in:
         case_of("cpu")[case]()
     assert "setmaxnreg" in stand_in.loaded[0]
+
+
+def test_a_long_product_is_shared_by_pairs_of_programs():
+    a, w = torch.empty(2048, 4096, dtype=torch.float16), torch.empty(32768, 4096, dtype=torch.float16)
+    revised = []
+    with (
+        operators_on(SM_90, multiprocessors=132),
+        patch.object(pairing, "revised", recording(pairing.revised, revised)),
+    ):
+        wt.linear("x", out="i8")(a, w)
+    assert revised[0].count(".multicast::cluster") == 2 and ".reqnctapercluster 2" in revised[0]
+
+
+def recording(function, results):
+    return lambda given: results.append(function(given)) or results[-1]
+
+
+def test_rope_whose_partners_are_in_other_threads_takes_the_portable_kernel():
+    a, table = torch.empty(2, 256, 128, dtype=torch.float16), torch.empty(256, 4)
+    with operators_on(SM_90) as stand_in, warnings.catch_warnings(action="error"):
+        wt.linear("rope(x, c, s)")(*a, c=table, s=table)
+    assert "setmaxnreg" not in stand_in.loaded[0]
+
+
+def test_the_portable_kernel_serves_where_hoppers_does_not_compile():
+    a = torch.empty(48, 72, dtype=torch.float16)
+    refusing = patch.object(HopperLaunch, "_compile", side_effect=ws.Error("no"))
+    with operators_on(SM_90) as stand_in, refusing, pytest.warns(UserWarning, match="slower"):
+        wt.linear("x")(a, a)
+    assert len(stand_in.loaded) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "tile"),
+    [
+        (16, 4096, (64, 32)),
+        (128, 4096, (64, 64)),
+        (256, 4096, (128, 64)),
+        (512, 4096, (128, 128)),
+        (16, 14336, (64, 128)),
+    ],
+)
+def test_the_estimate_fills_the_chip_in_one_wave(rows, columns, tile):
+    assert ranked(HOPPER_TILES, Load(rows, columns, 8192, 2, 132))[0][:2] == tile

@@ -1,8 +1,8 @@
 """Which kernel and tile a linear gets."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
@@ -27,7 +27,7 @@ _MOST_TIMED = 6
 
 
 def linear_launch(job: Job) -> Launch:
-    """The estimates were fitted to an H100, so other chips time their tiles unasked."""
+    """The estimates were fitted to Hopper, so other chips time their tiles unasked."""
     found, (a, w), key = candidates(job), job.tensors[:2], _key(job)
     if any(each.partial for each in job.operation.outputs):  # another tile would add in another order
         return _fitting(job, found, 1)[0]
@@ -117,8 +117,16 @@ def _fitting(job: Job, tiles: Sequence[Tile], most: int) -> list[Launch]:
 
 def _that_fit(job: Job, tiles: Sequence[Tile]) -> Iterator[Launch]:
     for tile in tiles:
-        with suppress(OutOfResources, Unaligned):
+        try:
             yield launch_with(job, tile)
+        except (OutOfResources, Unaligned):
+            continue
+        except Error as error:
+            if not tile.teams:
+                raise
+            warnings.warn(f"Hopper's own kernel is not used, so this linear is slower: {error}", stacklevel=1)
+            yield from _that_fit(job, [each for each in tiles if not each.teams])
+            return
 
 
 def launch_with(job: Job, tile: Tile) -> Launch:

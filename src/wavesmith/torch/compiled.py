@@ -88,7 +88,6 @@ def _revised(compiled: Any, revise: Callable[[str], str]) -> Any:
         path = store.put(backend.make_cubin(ptx, {}, backend.parse_options({}), target.arch), name)
     changed = copy(compiled)
     changed.kernel = Path(path).read_bytes()
-    changed.asm = {"ptx": ptx}
     return changed
 
 

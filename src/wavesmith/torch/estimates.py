@@ -15,6 +15,7 @@ _STAGE = 200  # the least, from barrier to barrier
 _PROMOTION = 90  # that two teams lose in each stage
 _ELEMENT, _EPILOGUE = 0.16, 400  # one team's, for each accumulator and for each tile
 _MEMORY = 1700  # bytes
+_PAIRED_ROWS, _PAIRED_WEIGHT = 2048, 200e6  # with fewer rows or bytes, pairs gain nothing and compile more slowly
 
 
 class Load(NamedTuple):
@@ -30,9 +31,14 @@ class Load(NamedTuple):
 
 def ranked(tiles: Sequence[Tile], load: Load) -> list[Tile]:
     """Among equals the first wins."""
-    suited = [tile for tile in tiles if not (load.promotes and tile.takes_turns)]  # one team alone leaves gaps
-    suited = [tile for tile in suited if not tile.paired]
-    return sorted(suited, key=lambda tile: clocks(tile, load))
+    return sorted((tile for tile in tiles if _suits(tile, load)), key=lambda tile: clocks(tile, load))
+
+
+def _suits(tile: Tile, load: Load) -> bool:
+    if load.promotes and tile.teams:  # one team alone leaves gaps, and the sums need a second accumulator
+        return not tile.takes_turns and tile.columns <= 128
+    is_long = load.rows >= _PAIRED_ROWS and load.columns * load.depth >= _PAIRED_WEIGHT and not load.is_ragged
+    return is_long or not tile.paired
 
 
 def waste(load: Load) -> float:
@@ -41,11 +47,12 @@ def waste(load: Load) -> float:
         load.matrices * load.rows * load.columns * load.depth / _STEP / _MULTIPLIED / load.multiprocessors,
         _memory(load),
     )
-    return min(clocks(tile, load) for tile in HOPPER_TILES) / least - 1
+    return clocks(ranked(HOPPER_TILES, load)[0], load) / least - 1
 
 
 def clocks(tile: Tile, load: Load) -> float:
     bands = max(load.rows / tile.rows + 0.5, 1) if load.is_ragged else cdiv(load.rows, tile.rows)
+    bands += bands % 2 * tile.paired
     waves = math.ceil(load.matrices * bands * cdiv(load.columns, tile.columns) / load.multiprocessors)
     main = load.depth / _STEP * _step(tile, load)
     epilogue = _ELEMENT * tile.rows * tile.columns / (1 if tile.takes_turns or tile.teams == 1 else 2) + _EPILOGUE

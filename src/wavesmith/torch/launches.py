@@ -166,7 +166,7 @@ class Launch:
     def _compile(self, function: Any, arguments: tuple[Any, ...], **further: Any) -> Kernel:
         """It raises OutOfResources if the chip has too little shared memory."""
         tile = self.tile
-        options = {"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": True}
+        options: dict[str, Any] = {"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": True}
         options["sanitize_overflow"] = False  # its checks take time to write, and are then dropped unless Triton debugs
         options |= {
             name: each for name, each in (("launch_pdl", bool(tile.teams)), ("maxnreg", tile.registers)) if each

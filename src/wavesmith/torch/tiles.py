@@ -19,11 +19,9 @@ class Tile(NamedTuple):
     stages: int = 1
     halves: bool = False
     per_multiprocessor: int = 1  # programs
-    teams: int = 0  # if not 0, it is for Hopper's kernel, whose Pipeline explains this and the next four
-    takes_turns: bool = False
-    paired: bool = False
-    together: int = 8
-    piece: int = 0
+    teams: int = 0  # if not 0, it is for Hopper's kernel
+    takes_turns: bool = False  # each team has tiles of its own
+    paired: bool = False  # see hopper/pairing.py
     run: int = 0  # see Code
     fenced: bool = False
     late: bool = False  # see Holding
@@ -117,7 +115,8 @@ HOPPER_TILES = (
     Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True),
     Tile(128, 128, 128, 4, 5, teams=2, takes_turns=True),  # it leaves room for wider epilogues
     Tile(128, 128, 128, 4, 6, teams=2),
-    Tile(128, 128, 256, 4, 3, teams=2),
+    Tile(128, 128, 256, 4, 3, teams=2),  # for fp8 whose sums are promoted
+    Tile(128, 256, 128, 4, 3, teams=2),  # for rope on heads of 256
     Tile(128, 64, 128, 4, 8, teams=2),
     Tile(64, 128, 256, 4, 4, teams=1),
     Tile(64, 64, 256, 4, 6, teams=1),

@@ -1,5 +1,5 @@
 """A linear for Hopper, written in Gluon, Triton's lower level.
 
-One warp loads a ring of stages. One or two teams of four warps multiply them, and meet only at the loader's barriers.
-So they drift apart, and the tensor cores serve one while the other computes its epilogue.
+One warp loads a ring of stages. One or two teams of four warps multiply them. Two teams either share each tile's rows,
+or take turns with whole tiles, so that the tensor cores serve one while the other computes its epilogue.
 """

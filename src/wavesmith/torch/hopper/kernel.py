@@ -39,7 +39,8 @@ def linear(
         (_floats(steps * how.shares, how.height), _floats(steps * how.sides, 1)) if len(scales) > 0 else (),
     )
     turns = barriers(2, (1,)) if how.teams > how.shares else ()
-    weights, sources, sinks = _present(w, up, None), _present(source0, source1, None), _present(sink0, sink1, sink2)
+    weights, sources = _present(w) + _present(up), _present(source0) + _present(source1)
+    sinks = _present(sink0) + _present(sink1) + _present(sink2)
     first = make_staging(sources, sinks)
     if how.teams == 2:
         second = make_staging(sources, sinks)
@@ -53,7 +54,7 @@ def linear(
                 (multiply, (0, ring, turns, first, work, code, how)),
                 (multiply, (1, ring, turns, second, work, code, how)),
                 (load, (a, weights, scales, ring, work, code, how)),
-                (meet, ()),
+                (meet, ()),  # the warps that only fill the loader's group of four
                 (meet, ()),
             ],
             [4, 1, 1, 2],
@@ -83,13 +84,5 @@ def _floats(count: gl.constexpr, length: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _present(first: gl.tensor, second: gl.tensor, third: gl.tensor) -> gl.tuple:
-    return (
-        ()
-        if first is None
-        else (first,)
-        if second is None
-        else (first, second)
-        if third is None
-        else (first, second, third)
-    )
+def _present(descriptor: gl.tensor) -> gl.tuple:
+    return () if descriptor is None else (descriptor,)

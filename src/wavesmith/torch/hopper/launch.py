@@ -23,7 +23,7 @@ _PIECE_ROWS, _NARROWEST_PIECE, _WIDEST_PIECE = 64, 32, 128
 _SHORT = 8, 16, 32, 48  # the rows that are loaded of a short a. Each is another kernel
 _SOURCES, _SINKS = 2, 3
 _SPARE = 512  # bytes of shared memory, for barriers and the roles' arguments
-_RESERVED = 1024  # by the driver, for each program
+_ACROSS_LANES = 2, 4  # pairs of rope in a head, whose partners another thread holds
 
 
 class HopperLaunch(Launch):
@@ -34,6 +34,8 @@ class HopperLaunch(Launch):
         super().__init__(job)
         operation, product, (rows, columns, *_) = job.operation, job.operation.product, self.layout
         assert product
+        if operation.rope and not operation.rope.interleaved and job.pairs in _ACROSS_LANES:
+            raise Unaligned
         programs = 1 + tile.paired
         high = programs * tile.rows
         if not self._batched and (self._batches == 1 or job.height % high == 0):  # no tile straddles two
@@ -62,11 +64,10 @@ class HopperLaunch(Launch):
             width=tile.columns,
             rows=tile.rows,
             columns=width,
-            together=tile.together,
             batched=self._batched,
             stacked=self._batched or operation.grouped,
             copies=copies,
-            retreats=rows >= self._height and not (self._sums_columns or self._batches or operation.grouped),
+            retreats=self._can_retreat(a),
             parts=self._parts,
             sides=self._sides,
             promotes=promotes,
@@ -90,11 +91,16 @@ class HopperLaunch(Launch):
         self.parts = Parts(cdiv(columns, piece), bands * high // _PIECE_ROWS)
         down = bands * self._batches if self._batches else cdiv(rows, high)
         down += len(job.tensors[1]) * operation.grouped  # at most
-        resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
+        resident = properties_of_device()["multiprocessor_count"]
         self.compiled = self._compile(kernel.linear, arguments, revise=pairing.revised if tile.paired else None)
         self.starts = [
             self.compiled.bound(arguments, programs * min(down * cdiv(columns, width), resident // programs))
         ]
+
+    def _can_retreat(self, a: Blocks) -> bool:
+        """A column's sum would count the repeated rows twice, and a copy must start at a multiple of 16 bytes."""
+        rows, has_own_ends = self.layout.rows, self._batches or self._operation.grouped
+        return rows >= self._height and not (self._sums_columns or has_own_ends or (a.transposed and rows % 8))
 
     def _row_stride(self, steps: Sequence[int] | None) -> int:
         """One for all the leading dimensions."""
@@ -181,10 +187,10 @@ class HopperLaunch(Launch):
     def _piece(self, places: Sequence[int], narrowest: int) -> int:
         """The most columns for which the stages leave room."""
         tile = self.tile
-        room = (properties_of_device()["max_shared_mem"] + _RESERVED) // tile.per_multiprocessor - _RESERVED - _SPARE
+        room = properties_of_device()["max_shared_mem"] - _SPARE
         room -= tile.stages * tile.depth * (tile.rows + tile.columns + cdiv(tile.rows + 2, 32) * self._is_scaled)
         each_column = tile.teams * _PIECE_ROWS * sum(self.pointers[place].dtype.itemsize for place in places)
-        piece = min(max(tile.piece or _WIDEST_PIECE, narrowest), tile.columns // self._sides)
+        piece = min(max(_WIDEST_PIECE, narrowest), tile.columns // self._sides)
         while piece * each_column > room and piece > max(narrowest, _NARROWEST_PIECE):
             piece //= 2
         if piece < narrowest or piece * each_column > room:

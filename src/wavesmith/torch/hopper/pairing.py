@@ -1,4 +1,4 @@
-"""Two programs of a cluster share each copy of w, which saves power and a quarter of the L2 cache's traffic.
+"""Two programs of a cluster share each copy of w, which saves a quarter of the L2 cache's traffic.
 
 Gluon 3.6 can say neither a copy to both nor an arrival at the other's barrier. So the kernel marks plain ones, and its
 PTX is revised.

@@ -17,6 +17,7 @@ copy_small = getattr(async_copy, "async_load", None) or async_copy.async_copy_gl
 reinterpreted = getattr(gl.shared_memory_descriptor, "reinterpret", None) or gl.shared_memory_descriptor._reinterpret  # noqa: SLF001
 
 SCALED_ROWS = 128  # of w, that share a scale
+_TOGETHER = gl.constexpr(8)  # bands whose programs run side by side. More of them overflow the L2 cache
 
 
 class Scales(NamedTuple):
@@ -42,7 +43,6 @@ class Pipeline(Constants):
     width: int
     rows: int  # of a tile
     columns: int  # of the results that a tile gives
-    together: int  # bands of tiles whose programs run side by side
     batched: bool  # each batch has its own w
     stacked: bool  # or each expert
     # The copy engine takes three times as long over a row that is past the end. These two avoid such rows.
@@ -73,7 +73,7 @@ def own_tiles(work: "Work", how: gl.constexpr) -> gl.tuple:
 @gluon.jit
 def own_spot(tile: gl.tensor, cursor: "Cursor", work: "Work", how: gl.constexpr) -> gl.tuple:
     programs: gl.constexpr = 2 if how.paired else 1
-    spot, cursor = locate(tile, cursor, work, programs * how.rows, how.columns, how.together // programs, how.batched)
+    spot, cursor = locate(tile, cursor, work, programs * how.rows, how.columns, _TOGETHER, how.batched)
     rank = gl.program_id(0) % programs
     first_row = spot.first_row + rank * how.rows
     return Spot(spot.matrix, spot.band * programs + rank, first_row, spot.end, spot.first_column), cursor

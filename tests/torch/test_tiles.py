@@ -43,6 +43,12 @@ def case_of(device):
     def few_rows():
         return residual(m=5)
 
+    def some_rows():
+        return residual(m=17)
+
+    def nearly_a_team():
+        return residual(m=50)
+
     def one_step():
         return residual(k=8)
 
@@ -126,6 +132,8 @@ def case_of(device):
 CASES = [
     "residual",
     "few_rows",
+    "some_rows",
+    "nearly_a_team",
     "one_step",
     "to_bytes",
     "transposed",

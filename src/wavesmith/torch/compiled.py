@@ -85,7 +85,9 @@ def _revised(compiled: Any, revise: Callable[[str], str]) -> Any:
     store, name = get_cache_manager(compiled.hash), f"{sha256(ptx.encode()).hexdigest()}.revised"
     if not (path := store.get_file(name)):
         backend = make_backend(target)
-        path = store.put(backend.make_cubin(ptx, {}, backend.parse_options({}), target.arch), name)
+        path = store.put(
+            backend.make_cubin(ptx, {}, backend.parse_options({"enable_fp_fusion": True}), target.arch), name
+        )
     changed = copy(compiled)
     changed.kernel = Path(path).read_bytes()
     return changed

@@ -1,5 +1,6 @@
 """The kernel's arguments for one job."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,7 @@ from wavesmith.torch.passes import Holding, returned_results
 from wavesmith.torch.tiles import Tile
 
 _PIECE_ROWS, _NARROWEST_PIECE, _WIDEST_PIECE = 64, 32, 128
-_SHORT = 8, 16, 32, 48  # the rows that are loaded of a short a. Each is another kernel
+_SHORT = (8, 1), (16, 3)  # for an a of few rows: those of a copy, and the most copies
 _SOURCES, _SINKS = 2, 3
 _SPARE = 512  # bytes of shared memory, for barriers and the roles' arguments
 _ACROSS_LANES = 2, 4  # pairs of rope in a head, whose partners another thread holds
@@ -100,7 +101,7 @@ class HopperLaunch(Launch):
     def _can_retreat(self, a: Blocks) -> bool:
         """A column's sum would count the repeated rows twice, and a copy must start at a multiple of 16 bytes."""
         rows, has_own_ends = self.layout.rows, self._batches or self._operation.grouped
-        return rows >= self._height and not (self._sums_columns or has_own_ends or (a.transposed and rows % 8))
+        return not (self._sums_columns or has_own_ends or (a.transposed and rows % 8))
 
     def _row_stride(self, steps: Sequence[int] | None) -> int:
         """One for all the leading dimensions."""
@@ -120,12 +121,12 @@ class HopperLaunch(Launch):
         return Stack(self._batches or 1, stride)
 
     def _a(self, a: Tensor) -> tuple[Blocks, int]:
-        """Also how many copies a team's rows take."""
+        """Also the most copies that a team's rows take."""
         rows, depth = self.layout.rows, a.shape[-1]
-        is_short = rows <= _SHORT[-1] and a.stride(-1) == 1 and self.tile.teams == 1
-        loaded = min(each for each in _SHORT if each >= rows) if is_short else self._height
-        block, strides = loaded & -loaded, [self._row_stride(self._leading["a"]) if rows > 1 else depth, a.stride(-1)]
-        return factor(self.pointers[0], [rows, depth], strides, [block, self._step]), loaded // block
+        is_cut = a.stride(-1) == 1 and self.tile.teams == 1
+        block, copies = next((each for each in _SHORT if is_cut and rows <= math.prod(each)), (self._height, 1))
+        strides = [self._row_stride(self._leading["a"]) if rows > 1 else depth, a.stride(-1)]
+        return factor(self.pointers[0], [rows, depth], strides, [block, self._step]), copies
 
     def _weights(self, job: Job, product: Product) -> list[Blocks]:
         """One, or the gate's and the up's."""

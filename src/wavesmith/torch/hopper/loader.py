@@ -28,7 +28,9 @@ class Ring(NamedTuple):
 def load(
     a: gl.tensor, weights: gl.tuple, scales: gl.tuple, ring: "Ring", work: "Work", code: gl.constexpr, how: gl.constexpr
 ) -> None:
-    step_bytes: gl.constexpr = how.shares * how.copies * a.block_type.nbytes + how.parts * weights[0].block_type.nbytes
+    of_a: gl.constexpr = how.steps * how.shares * a.block_type.nbytes
+    of_w: gl.constexpr = how.steps * how.parts * weights[0].block_type.nbytes
+    copies = (work.rows - 1) // a.block_type.shape[0] + 1 if how.copies > 1 else gl.to_tensor(1)
     count, cursor = 0, first_cursor()
     if how.paired:
         meet()
@@ -42,9 +44,12 @@ def load(
                 for step in gl.static_range(how.steps):
                     _copy_scales(scales, first + step, slot * how.steps + step, spot, ring, code, how)
                 async_copy.mbarrier_arrive(full)
-            mbarrier.expect(full, how.steps * step_bytes)
+            for number in gl.static_range(1, how.copies + 1):  # Gluon takes only a constant number of bytes
+                mbarrier.expect(full, number * of_a + of_w, pred=copies == number)
             for step in gl.static_range(how.steps):
-                _copy_step(a, weights, (first + step) * how.step, slot * how.steps + step, full, spot, ring, how)
+                _copy_step(
+                    a, weights, copies, (first + step) * how.step, slot * how.steps + step, full, spot, ring, how
+                )
             count += 1
     if how.paired:  # the other program's last arrivals must find this one still there
         for later in range(how.stages):
@@ -63,6 +68,7 @@ def _emptied(count: gl.tensor, ring: "Ring", how: gl.constexpr) -> gl.tensor:
 def _copy_step(
     a: gl.tensor,
     weights: gl.tuple,
+    copies: gl.tensor,
     start: gl.tensor,
     slot: gl.tensor,
     full: gl.tensor,
@@ -84,7 +90,7 @@ def _copy_step(
         for block in gl.static_range(how.copies):
             row = share_of(spot, share, how).first_row + block * how.height // blocks
             place = [start, row] if how.a_transposed else [row, start]
-            copy_in(a, place, full, ring.lefts.index((how.shares * slot + share) * blocks + block))
+            copy_in(a, place, full, ring.lefts.index((how.shares * slot + share) * blocks + block), block < copies)
 
 
 @gluon.jit

@@ -46,7 +46,7 @@ class Pipeline(Constants):
     batched: bool  # each batch has its own w
     stacked: bool  # or each expert
     # The copy engine takes three times as long over a row that is past the end. These two avoid such rows.
-    copies: int  # that bring a team's rows of a. They may leave its last rows unwritten, whose results are not used
+    copies: int  # that bring a team's rows of a, at most. Rows that they leave unwritten give results that are not used
     retreats: bool  # a team at the end moves up, and makes some of its neighbour's results again
     paired: bool  # two programs take tiles one above the other, and each copies half of w for both
     parts: int  # copies that bring a step of w
@@ -83,7 +83,7 @@ def own_spot(tile: gl.tensor, cursor: "Cursor", work: "Work", how: gl.constexpr)
 def share_of(tile: "Spot", share: gl.constexpr, how: gl.constexpr) -> "Spot":
     first_row = tile.first_row + share * how.height
     if how.retreats:
-        first_row = gl.minimum(first_row, tile.end - how.height)
+        first_row = gl.maximum(gl.minimum(first_row, tile.end - how.height), 0)
     return Spot(tile.matrix, tile.band * how.shares + share, first_row, tile.end, tile.first_column)
 
 

@@ -52,6 +52,26 @@ def test_later_calls_check_nothing_and_read_their_own_arguments(whole, dispatche
     assert (prepare.call_count, dispatched.call_count) == (2, 0)
 
 
+def test_pairs_take_the_shortcut_and_keep_their_places(whole, dispatched, monkeypatch):
+    op = wt.linear("gate - 2 * up", scaled="group", grouped=True)
+    monkeypatch.setattr(op, "prepare", prepare := Mock(wraps=op.prepare))
+    for _ in range(2):
+        a, gate, up = ((whole(*rows, 32).char(), whole(*rows, 1)) for rows in ([4], [1, 16], [1, 16]))
+        ends = torch.tensor([4], device=a[0].device)
+        want = (a[0] * a[1]) @ (gate[0] * gate[1] - 2 * up[0] * up[1])[0].T
+        assert torch.equal(op(a, (gate, up), ends), want) and torch.equal(op(a, [gate, up], ends=ends), want)
+    assert (prepare.call_count, dispatched.call_count) == (2, 0)
+    with pytest.raises(ws.Error, match="pair"):
+        op(a, (*gate, *up), ends)
+
+
+def test_two_weights_take_the_shortcut_unless_one_needs_a_gradient(whole, dispatched):
+    op, (a, gate, up) = wt.linear("gate - 2 * up", transposed="w"), whole(3, 16, 16).half()
+    assert torch.equal(op(a, (gate, gate)), -(a @ gate).float())
+    assert torch.equal(op(a, (gate, up)), (a @ (gate - 2 * up)).float()) and not dispatched.called
+    assert op(a, (gate, up.clone().requires_grad_())).requires_grad
+
+
 def test_a_first_call_with_one_tensor_twice_serves_two(whole):
     x, y = whole(32), whole(32)
     assert torch.equal(DIFFERENCE(x, x), -x)

@@ -23,6 +23,7 @@ from wavesmith.errors import Error
 Route: TypeAlias = Callable[[Sequence[Any]], list[Tensor] | None]
 
 _MOST_ROUTES = 4096
+_PAIRS = tuple, list
 _ROUTES: dict[object, Route] = {}
 _is_on_gpu = attrgetter("is_cuda")
 
@@ -31,6 +32,8 @@ class Operator(Protocol):
     inputs: tuple[str, ...]
     scalars: tuple[str, ...]
     products: tuple[str, ...]
+    scaled: tuple[str, ...]
+    grouped: bool
     stochastic: bool
 
     def prepare(self, leading: Any, operands: Mapping[str, Any], follow: bool) -> tuple[str, list[Tensor]]: ...
@@ -64,13 +67,28 @@ def from_user(
     """The same for an operator's own call. Arguments that are laid out as earlier ones were are not checked again."""
     if is_compiling() or _is_any_autocast_enabled():
         return None
-    given = (*leading, *operands.values())
+    nesting: list[int | None] = []
+    has_pairs = operator.products and (operator.scaled or type(leading[1]) in _PAIRS)
+    given = (*(_opened(leading, nesting) if has_pairs else leading), *operands.values())
     if (layouts := _layouts(given)) is None:
         return None
-    route = _ROUTES.get(key := (operator, follow, *operands, *layouts))
+    route = _ROUTES.get(key := (operator, follow, *nesting, *operands, *layouts))
     if route is None:
-        route = _keep(key, _route(operator, leading, operands, follow) or _no_shortcut)
+        route = _keep(key, _route(operator, leading, operands, follow, given) or _no_shortcut)
     return route(given)
+
+
+def _opened(items: Sequence[Any], nesting: list[int | None]) -> list[Any]:
+    """What the pairs hold, in order. `nesting` gains each one's length, and None for each thing that is not one."""
+    opened = []
+    for each in items:
+        if type(each) in _PAIRS:
+            nesting.append(len(each))
+            opened += _opened(each, nesting)
+        else:
+            nesting.append(None)
+            opened.append(each)
+    return opened
 
 
 def _layouts(given: Sequence[Any]) -> list[object] | None:
@@ -117,15 +135,25 @@ def _keep(key: object, route: Route) -> Route:
     return route
 
 
-def _route(operator: Operator, leading: tuple[Any, ...], operands: Mapping[str, Any], follow: bool) -> Route | None:
+def _factors(operator: Operator, count: int, has_ends: bool) -> list[int | str]:
+    """In the order of `Factors`: their places among `count` leading tensors, or their names."""
+    matrices = range(count - has_ends)
+    ordered = [*matrices[::2], *matrices[1::2]] if operator.scaled else matrices
+    return [*ordered, *[count - 1 if has_ends else "ends"] * operator.grouped]
+
+
+def _route(
+    operator: Operator, leading: tuple[Any, ...], operands: Mapping[str, Any], follow: bool, given: Sequence[Any]
+) -> Route | None:
     """A plan that reads only addresses can take each tensor in place of a view of it."""
-    factors = len(leading) if operator.products else 0
-    wanted = [*range(factors), *operator.inputs, *operator.scalars]
-    names = [*wanted[: len(leading)], *operands]
+    count = len(given) - len(operands)
+    factors = _factors(operator, count, len(leading) > 2) if operator.products else []
+    wanted = [*factors, *operator.inputs, *operator.scalars]
+    names = [*(range(count) if operator.products else wanted[:count]), *operands]
     if operator.stochastic or len(names) != len(wanted) or set(names) != set(wanted):
         return None
     definition, tensors = operator.prepare(leading, operands, follow)
-    given, order = (*leading, *operands.values()), [names.index(name) for name in wanted]
+    order = [names.index(name) for name in wanted]
     numbers = [(place, str(wanted[place])) for place, n in enumerate(order) if not isinstance(given[n], Tensor)]
     pairs = [(given[n], each) for n, each in zip(order, tensors, strict=True) if isinstance(given[n], Tensor)]
     if any(own.data_ptr() != view.data_ptr() for own, view in pairs):

@@ -13,7 +13,7 @@ from triton_stand_in import operators_on
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.formats import E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
-from wavesmith.targets import GFX942, GFX950, SM_90
+from wavesmith.targets import GFX942, GFX950, SM_90, TARGETS
 from wavesmith.torch import choosing, expert_kernels
 from wavesmith.torch.call import DTYPES
 from wavesmith.torch.tiles import Tile
@@ -125,14 +125,23 @@ def test_a_grouped_product_of_nothing(rows, experts, depth, device):
     assert sums.tolist() == [[rows] * 5, [0] * 5][:experts]
 
 
-def test_fast_accumulation_leaves_out_hoppers_promotions():
-    a, w = torch.zeros(2, 64, 512).to(torch.float8_e4m3fn)
+def test_a_product_of_one_step_waits_for_its_lds_stores():
+    """The checker found no wait between one tile's stores and the next one's barrier."""
+    op, factors, _, wanted = cases.two_weights()
+    tile = Tile(16, 32, 256, 2, 2)
+    with operators_on(TARGETS["gfx1100"]), patch.object(choosing, "candidates", lambda job: [tile]):
+        agree(op(*factors), wanted)
+
+
+@pytest.mark.parametrize("step", [128, 256])
+def test_hopper_promotes_every_128_products_unless_accumulation_is_fast(step):
+    a, w = torch.zeros(2, 64, step).to(torch.float8_e4m3fn)
     counts = []
     for accumulate in ("standard", "fast"):
-        with operators_on(SM_90) as gpu, patch.object(choosing, "candidates", lambda job: [Tile(64, 64, 128)]):
+        with operators_on(SM_90) as gpu, patch.object(choosing, "candidates", lambda job: [Tile(64, 64, step)]):
             wt.linear("x", accumulate=accumulate)(a, w)
         counts.append(gpu.loaded[0].count("add.f32") + gpu.loaded[0].count("add.rn.f32"))
-    assert counts[0] > 0 == counts[1]
+    assert counts == [64 * 64 // 128 * step // 128, 0]  # of each thread
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def linear(
     # The epilogue counts tiles for itself, so that the next tile's loads can start before it.
     finished, cursor = tl.program_id(0) - tl.num_programs(0), first_cursor()
     count = tile_count(work, code.rows, columns)
-    for tile in tl.range(tl.program_id(0), count, tl.num_programs(0), flatten=how.descriptors):
+    for tile in tl.range(tl.program_id(0), count, tl.num_programs(0), how.tile_stages, flatten=how.descriptors):
         spot, cursor = locate(tile, cursor, work, code.rows, columns, _BANDS_TOGETHER, how.batched)
         totals = products(zeros, codes, matrices, spot, work, code, how)
         if work.ends is None:

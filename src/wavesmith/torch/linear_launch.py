@@ -23,6 +23,7 @@ from wavesmith.torch.support import multiplies, multiplies_mx
 from wavesmith.torch.tiles import Tile
 
 _MX_STEP = 128  # elements that one scaled matrix instruction takes
+_MOST_IMPRECISE = 128  # fp8 products that Hopper may sum in fewer bits than f32, before it adds them to the total
 
 
 class LinearLaunch(Launch):
@@ -53,8 +54,9 @@ class LinearLaunch(Launch):
             batched=self._batched,
             halves=tile.halves,
             descriptors=bool(descriptors),
-            # Hopper sums fp8 products in fewer bits than f32, so each step's sum is added to the total apart.
-            imprecise=None if product.fast else self._step,
+            # In that pipeline LLVM can drop the wait for LDS stores between the loop's end and its first barrier.
+            tile_stages=1 if operation.target.is_amd else None,
+            imprecise=None if product.fast else min(self._step, _MOST_IMPRECISE),
             decoded=tuple(fmt.name for fmt in product.dtypes) if self._decodes else None,
             natively=self._natively,
             scalings=tuple(each.scaling.name for each in product.factors if each.scaling) or None,

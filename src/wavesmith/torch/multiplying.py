@@ -37,6 +37,7 @@ class Multiply(Constants):
     batched: bool  # each batch has its own w
     halves: bool  # the epilogue takes half a tile at a time, in fewer registers and less shared memory
     descriptors: bool
+    tile_stages: int | None  # of the loop over tiles, which Triton pipelines where K is one step; None for its choice
     imprecise: int | None  # so many products may be summed in the matrix unit's own precision; None for all
     decoded: tuple[str, ...] | None  # the formats of a and w, if they arrive as bytes
     natively: bool  # the matrix unit takes those, and their scales. Otherwise they are multiplied in bf16

@@ -223,6 +223,32 @@ def test_odd_rows_that_are_returned_are_weighed_before_pytorch_pads_them(graphs,
     assert [(work.n, work.has_aligned_results, work.saved_bytes) for work in works] == [(5, False, 120)]
 
 
+def test_a_vocabulary_is_not_widened_through_a_format_that_has_no_room_for_the_added_logits():
+    def mean_loss(a, w, labels):
+        return F.cross_entropy(F.linear(a, w).to(torch.float8_e4m3fnuz).to(a.dtype), labels)
+
+    inputs = torch.randn(7, WIDTH), torch.randn(WORDS, WIDTH), torch.arange(7)
+    assert_as_near_as_eager(wt.optimize(mean_loss), mean_loss, *inputs)
+
+
+def test_a_shifted_loss_beside_one_over_logits_that_are_given():
+    def both(a, w, given, labels):
+        logits = F.linear(a, w), given.view(2, 4, WORDS)
+        return tuple(F.cross_entropy(each[:, :-1].flatten(0, 1), labels, reduction="none") for each in logits)
+
+    inputs = random(2, 4, WIDTH), random(WORDS, WIDTH), random(8, WORDS), torch.arange(6)
+    assert_as_near_as_eager(wt.optimize(both), both, *inputs)
+
+
+@pytest.mark.parametrize("path", ["", "down"])
+def test_a_hook_may_come_and_go_between_calls(path):
+    model, x = wt.optimize(Gated().requires_grad_(False)), torch.randn(4, WIDTH)
+    before = model(x)
+    with model.get_submodule(path).register_forward_hook(lambda _, __, result: result + 1):
+        torch.testing.assert_close(model(x), before + 1)
+    assert torch.equal(model(x), before)
+
+
 def test_explain_lists_expressions_and_reasons_every_time():
     model = nn.Sequential(Gated())
     for _ in range(2):

@@ -110,6 +110,9 @@ def test_tables_for_each_head_are_not_shared_by_a_row():
         (lambda x, y: x.softmax(-1), "softmax(x)"),
         (lambda x, y: x.amax(-1, keepdim=True).expand(6, 6) * 2, "row_max(x) * 2"),
         (lambda x, y: x > y, "x > y"),
+        (lambda x, y: torch.logical_and(x, y.relu()), "x != 0 and relu(y) != 0"),
+        (lambda x, y: torch.logical_or(x > 1, y.relu()), "(x > 1) != 0 or relu(y) != 0"),
+        (lambda x, y: torch.logical_not(x.clamp_max(0)), "not min(x, 0) != 0"),
     ],
 )
 def test_what_follows_a_square_product(after, wanted):
@@ -259,6 +262,12 @@ def test_a_norm_stays_unless_all_its_readers_can_scale_their_rows(norm, use):
     assert not any(re.search(r"x \* r\b", each) for each in between_products(norm, use))
 
 
+@pytest.mark.parametrize("narrow", [torch.int8, torch.bool, torch.float8_e4m3fn, torch.float16, torch.bfloat16])
+def test_a_norm_that_is_quantised_is_scaled_first(narrow):
+    found = between_products(lambda h, g: (rms(h) * 4).to(narrow).to(h.dtype), torch.matmul, torch.float32)
+    assert not any(re.search(r"x \* r\b", each) for each in found)
+
+
 def test_a_norm_keeps_f16_in_range():
     assert "x * r" not in between_products(lambda h, g: rms(h * 1000) * 100, torch.matmul, torch.float16)
 
@@ -284,6 +293,7 @@ def test_a_gpu_takes_only_what_should_win(monkeypatch):
     assert "Hopper" in decided(gate, (8192, 4096), weight, weight, major=8)[1]
     assert "16-bit" in decided(gate, (8192, 4096), weight, weight, dtype=torch.float32)[1]
     assert "16 bytes" in decided(lambda a, w: F.linear(a, w).relu(), (8192, 4095), (4096, 4095))[0]
+    assert decided(F.linear, (8192, 4096), (128256, 4096)) == ["nothing that the language can say follows it"]
 
 
 def test_a_bare_product_is_taken_where_it_is_the_faster(monkeypatch):

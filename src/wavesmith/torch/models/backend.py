@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._guards import TracingContext
 from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -69,10 +71,19 @@ def _compile(
         part.recompile()
         return generate(part, *args, **options)
 
+    _guard_hooks()
     notes.extend(simplify_attention(module))
     joint = _JointPass(settings.get("joint_custom_pre_pass", config.joint_custom_pre_pass), notes)
     patches = settings | {"joint_custom_pre_pass": joint}
     return compile_fx(module, inputs, inner_compile=fuse_and_generate, config_patches=patches)
+
+
+def _guard_hooks() -> None:
+    """Dynamo assumes that a module with no hooks will never get one, and would silently skip it."""
+    context = TracingContext.try_get()
+    for guard in list(context.guards_context.dynamo_guards) if context else ():
+        if guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+            install_guard(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
 
 
 class _JointPass(CustomGraphPass):

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 
 from wavesmith.torch.models.editing import Editor
-from wavesmith.torch.models.nodes import CAST, PRODUCTS, RESHAPES, aten, is_one, is_tensor, same_shape, shape, value
+from wavesmith.torch.models.nodes import CAST, FLOATS, PRODUCTS, RESHAPES, aten, is_one, is_tensor, same_shape, shape, value
 from wavesmith.torch.models.products import Product, matches, read_product, unfit
 from wavesmith.torch.models.regions import Flow, grow, is_ready
 from wavesmith.torch.models.weighing import best, objection, size_of, work_of
@@ -112,13 +112,21 @@ def _paths(node: Node, weights: tuple[Node | float, ...]) -> Iterator[tuple[Node
     for user in node.users:
         keeps_rows = is_tensor(user) and same_shape(shape(user)[-1:], shape(node)[-1:])
         others = [each for each in user.args if each is not node]
-        if keeps_rows and user.target in (*RESHAPES, CAST, aten.clone.default):
+        if keeps_rows and user.target in (*RESHAPES, CAST, aten.clone.default) and not _quantises(user):
             yield from _paths(user, weights)
         elif user.target is aten.mul.Tensor and len(others) == 1 and _is_column(others[0], node):
             yield from _paths(user, (*weights, others[0]))
         else:
             is_misread = user.target in PRODUCTS and (user.args[-2] is not node or len(others) < len(user.args) - 1)
             yield (node if is_misread else user), weights
+
+
+def _quantises(node: Node) -> bool:
+    """Whether it rounds more coarsely than a product that it leads to. That depends on the scale, which must be there."""
+    if node.target is not CAST:
+        return False
+    later = [end for end, _ in _paths(node, ()) if end.target in PRODUCTS]
+    return not is_tensor(node, FLOATS) or any(value(node).dtype not in (torch.float32, value(e).dtype) for e in later)
 
 
 def _is_column(weight: Node | float, matrix: Node) -> bool:

@@ -50,7 +50,7 @@ def _shift_gradient(flow: Flow, padded: Node, product: Product, a: Node) -> None
         return
     turned = [user for user in whole.users if oriented(user) == (whole, True)]
     users = sorted({user for each in (whole, *turned) for user in each.users} - set(turned))
-    editor = Editor(flow, users[0], users[0])
+    editor = Editor(flow, users[0], padded)  # a user may be the graph's output, which has no value
     gradient = editor.cast(_as_matrix(editor, padded.args[1]), whole)
     shorter = {whole: gradient, oriented(product.a)[0]: a}
     for user in users:

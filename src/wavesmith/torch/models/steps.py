@@ -85,6 +85,7 @@ _POINTWISE: dict[Any, Callable[..., Term]] = {
     aten.reciprocal: lambda x: term("/", 1, x),
     inductor_prims.fma.overloadpacket: lambda a, b, c: term("+", term("*", a, b), c),
 }
+_LOGICAL = (aten.logical_not, aten.logical_and, aten.logical_or)  # which take any number but 0 as true
 _FOLDS = {
     aten.sum.dim_IntList: "row_sum",
     aten.mean.dim: "row_mean",
@@ -129,6 +130,8 @@ def _pointwise(node: Node, say: Callable[..., Term]) -> Step | None:
     packet = node.target.overloadpacket
     if (packet is aten.pow and not is_number[1]) or (packet is aten.add and not is_tensor(node, FLOATS)):
         return None  # the sum of two bools is their `or`
+    if packet in _LOGICAL and any(is_tensor(each, FLOATS) for each in operands):
+        return Step(Kind.POINTWISE, operands, lambda *given: say(*(term("!=", each, 0) for each in given)))
     return Step(Kind.POINTWISE, operands, say)
 
 

@@ -15,6 +15,7 @@ from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.gains import Work
 from wavesmith.torch.models.nodes import (
     CAST,
+    FLOATS,
     aten,
     constant,
     count,
@@ -82,7 +83,7 @@ def _added(node: Node, wide: dict[Node, _Added]) -> _Added | None:
         return None
     by_rows = bool(rest) and is_tensor(rest[0]) and is_one(*shape(rest[0])[-1:])
     match node.target, wide[first]:
-        case target, added if target in _VIEWS or (target is CAST and value(node).is_floating_point()):
+        case target, added if target in _VIEWS or (target is CAST and is_tensor(node, (*FLOATS, torch.float64))):
             return added
         case aten.sub.Tensor, _Added.LEAST if by_rows and _is_of_softmax(rest[0], wide):
             return _Added.LEAST

@@ -114,6 +114,32 @@ def test_without_a_backward_pass_a_norm_has_no_kernel_and_its_weight_may_change(
     assert fused(graph)[1:] == ["rsqrt(row_mean(x ** 2) + 0.0009765625), x * c", "silu(gate * r) * (up * r)"]
 
 
+@pytest.mark.parametrize("sides", [lambda x: x.chunk(2, -1), lambda x: (x[..., 1::2], x[..., ::2])])
+def test_a_gate_over_one_weight_is_fused_in_training(graphs, sides):
+    def gated(a, w, bias, down):
+        gate, up = sides(F.linear(a, w, bias))
+        return F.linear(up * F.silu(gate), down)
+
+    inputs = random(2, 5, WIDTH), random(2 * INNER, WIDTH), random(2 * INNER), random(WIDTH, INNER)
+    assert_as_near_as_eager(wt.optimize(gated), gated, *inputs)
+    (said,) = fused(graphs[0])
+    assert all(part in said for part in ("gate + bias", "up + bias", "silu("))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_joined_q_and_k_are_turned_in_their_epilogues(graphs, trains):
+    def attention(a, w, bias, cos, sin):
+        q, k, v = map(heads, F.linear(a, w, bias).split([16, 8, 8], -1))
+        cos, sin = (torch.cat([each, each], -1) for each in (cos, sin))
+        q, k = (each * cos + rotate_half(each) * sin for each in (q, k))
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    inputs = [random(*each).requires_grad_(trains) for each in ((2, 5, WIDTH), (32, WIDTH), (32,))]
+    inputs += torch.rand(2, 5, 4).bfloat16().div(4).unbind()
+    assert_as_near_as_eager(wt.optimize(attention), attention, *inputs)
+    assert sum(each.startswith("rope(x + bias, cos, sin, ") for each in fused(graphs[0])) == 2
+
+
 def test_experts_whose_sizes_depend_on_data(graphs):
     model = Experts().requires_grad_(False)
     assert_as_near_as_eager(wt.optimize(model), model, torch.randn(19, WIDTH))

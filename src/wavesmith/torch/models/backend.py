@@ -25,6 +25,7 @@ from wavesmith.torch.models.keeping import choose_what_is_kept
 from wavesmith.torch.models.loss import fuse_losses
 from wavesmith.torch.models.nodes import aten, is_backward
 from wavesmith.torch.models.padding import is_odd, pad_gradients
+from wavesmith.torch.models.parting import is_parted, part_products
 from wavesmith.torch.models.report import Note
 from wavesmith.torch.models.widening import widen_losses
 
@@ -96,9 +97,10 @@ class _JointPass(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for each in self._earlier:
             each(graph)
-        if any(is_backward(node) or is_odd(node) or node.target is aten.gather.default for node in graph.nodes):
+        if any(is_backward(e) or is_odd(e) or is_parted(e) or e.target is aten.gather.default for e in graph.nodes):
             remove_noop_ops(graph)  # which Inductor does next
             fusing = Fusing(graph, "forward")
+            part_products(fusing.flow)
             fuse_losses(fusing)
             widen_losses(fusing)
             pad_gradients(fusing)

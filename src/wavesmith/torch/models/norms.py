@@ -13,7 +13,18 @@ import torch
 from torch.fx import Node
 
 from wavesmith.torch.models.editing import Editor
-from wavesmith.torch.models.nodes import CAST, FLOATS, PRODUCTS, RESHAPES, aten, is_one, is_tensor, same_shape, shape, value
+from wavesmith.torch.models.nodes import (
+    CAST,
+    FLOATS,
+    PRODUCTS,
+    RESHAPES,
+    aten,
+    is_one,
+    is_tensor,
+    same_shape,
+    shape,
+    value,
+)
 from wavesmith.torch.models.products import Product, matches, read_product, unfit
 from wavesmith.torch.models.regions import Flow, grow, is_ready
 from wavesmith.torch.models.weighing import best, objection, size_of, work_of

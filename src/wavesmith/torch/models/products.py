@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 from torch.fx import Node
@@ -181,23 +182,35 @@ def _of_two_weights(flow: Flow, gate: Product | None, up: Product) -> Iterator[M
 
 
 def _of_halves(flow: Flow, product: Product) -> Iterator[Match]:
-    """One weight whose product is only ever read in two halves, or as its even and odd columns."""
+    if sides := halves(product):
+        lay = plain(shape(next(iter(sides))))
+        named = zip(_GATED, sides.items(), strict=True)
+        sources = {side: product.source(name, lay, (own.start, own.stop, own.step)) for name, (side, own) in named}
+        lifted = epilogue(flow, dict.fromkeys(sources, lay), sources, product.node)
+        if not set(sources) <= set(lifted.results):
+            yield Match(replace(lifted, interleaved=all(own.step == 2 for own in sides.values())), (product,))
+
+
+def halves(product: Product) -> dict[Node, range]:
+    """Empty unless it is read in two halves, or as its even and odd columns."""
+    parts = parts_of(product)
+    widths = [len(columns) for columns in parts.values()]
+    return parts if len(widths) == 2 and widths[0] == widths[1] > 1 else {}
+
+
+def parts_of(product: Product) -> dict[Node, range]:
+    """With their columns, in order. Empty unless they alone read it, and each column is in one of them."""
     whole, n = product.node, shape(product.node)[1]
     while len(whole.users) == 1 and next(iter(whole.users)).target in RESHAPES:
         whole = next(iter(whole.users))
     has_flat_bias = product.bias is None or same_shape(shape(product.bias), [n])
-    if not (isinstance(n, int) and n > 2 and has_flat_bias and same_shape(shape(whole)[-1:], [n])):
-        return
+    if not (isinstance(n, int) and has_flat_bias and same_shape(shape(whole)[-1:], [n])):
+        return {}
     parts = [part for user in whole.users for part in (user.users if user.target in SPLITS else [user])]
-    taken = {_columns(part, n): part for part in parts}
-    for columns in ([(0, n // 2, 1), (n // 2, n, 1)], [(0, n, 2), (1, n, 2)]):
-        if len(parts) == 2 and n % 2 == 0 and set(taken) == {range(*each) for each in columns}:
-            lay = plain(shape(parts[0]))
-            named = zip(_GATED, columns, strict=True)
-            sources = {taken[range(*each)]: product.source(name, lay, each) for name, each in named}
-            lifted = epilogue(flow, dict.fromkeys(sources, lay), sources, product.node)
-            if not set(sources) <= set(lifted.results):
-                yield Match(replace(lifted, interleaved=columns[0][2] == 2), (product,))
+    found = {part: columns for part in parts if (columns := _columns(part, n))}
+    if len(found) < max(len(parts), 2) or list(range(n)) != sorted(chain(*found.values())):
+        return {}
+    return dict(sorted(found.items(), key=lambda each: each[1].start))
 
 
 def _columns(part: Node, n: int) -> range | None:
@@ -207,7 +220,8 @@ def _columns(part: Node, n: int) -> range | None:
         is_known = not any(isinstance(each, Node) for each in bounds)
         return range(n)[slice(*bounds)] if is_known and given["dim"] in (-1, value(part).dim() - 1) else None
     if part.target is operator.getitem and part.args[0].target in SPLITS:
-        widths = [each.shape[-1] for each in part.args[0].meta["val"]]
-        if widths == [n // 2] * 2:
-            return range(n)[part.args[1] * n // 2 :][: n // 2]
+        split, number = part.args
+        widths = [each.shape[-1] for each in split.meta["val"]]
+        if arguments(split)["dim"] in (-1, value(part).dim() - 1) and all(isinstance(each, int) for each in widths):
+            return range(n)[sum(widths[:number]) :][: widths[number]]
     return None

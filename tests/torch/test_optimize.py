@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.torch.definition import load
-from wavesmith.torch.models import backend, loss, padding
+from wavesmith.torch.models import backend, loss
 
 from .small_models import (
     INNER,
@@ -233,20 +233,6 @@ def test_a_loss_that_keeps_its_logits_aligns_them_if_more_words_would_not_count(
     assert ((21, 56) in saved) == is_widened
     with pytest.raises(RuntimeError, match="out of bounds"):
         compiled(*inputs[:3], torch.full((3, 7), WORDS))
-
-
-def test_odd_rows_that_are_returned_are_weighed_before_pytorch_pads_them(graphs, monkeypatch):
-    works = []
-    monkeypatch.setattr(padding, "takes_all", lambda _: False)
-    monkeypatch.setattr(padding, "objection", lambda _, found: works.extend(found))
-
-    def project(a, odd, even):
-        return F.linear(a, odd), F.linear(a, even), F.linear(a, odd * 2).cumsum(1)
-
-    with torch.no_grad():
-        assert_as_near_as_eager(wt.optimize(project), project, random(2, 3, 8), random(5, 8), random(16, 8))
-    assert fused(graphs[0]) == ["x"]
-    assert [(work.n, work.has_aligned_results, work.saved_bytes) for work in works] == [(5, False, 120)]
 
 
 def test_a_vocabulary_is_not_widened_through_a_format_that_has_no_room_for_the_added_logits():

@@ -133,7 +133,7 @@ def _paths(node: Node, weights: tuple[Node | float, ...]) -> Iterator[tuple[Node
 
 
 def _quantises(node: Node) -> bool:
-    """Whether it rounds more coarsely than a product that it leads to. That depends on the scale, which must be there."""
+    """Whether it rounds otherwise than a product that it leads to. Then the scale must come first."""
     if node.target is not CAST:
         return False
     later = [end for end, _ in _paths(node, ()) if end.target in PRODUCTS]

@@ -1,7 +1,7 @@
 """A product that is read only in parts becomes one product for each part, over views of its weight.
 
-Joined Q, K and V then have an epilogue each. So can the halves of a gate in training, where PyTorch would keep the whole
-product for the backward pass. That pass still has one product over the whole weight for each gradient.
+Joined Q, K and V then have an epilogue each. So can the halves of a gate in training, where PyTorch would keep the
+whole product for the backward pass. That pass still has one product over the whole weight for each gradient.
 """
 
 from torch.fx import Node, map_arg

@@ -1,6 +1,6 @@
 """Whole models on a GPU: wt.optimize beside eager PyTorch, torch.compile and Liger-Kernel in the same run.
 
-python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2]
+python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2] [phi3]
 
 The models are Hugging Face's, with random bf16 weights. Results and gradients are first checked against the model in
 f32. It needs `pip install transformers liger-kernel`. --tiny runs small models on the CPU, without Liger or CUDA
@@ -64,6 +64,12 @@ def gpt2() -> nn.Module:
     return transformers.GPT2LMHeadModel(
         transformers.GPT2Config(**sizes, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
     )
+
+
+def phi3() -> nn.Module:
+    """Four layers of Phi-3-mini, which joins Q, K and V, and the halves of its gate. Its heads have 96 features."""
+    sizes = {"vocab_size": 99, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4} if TINY else {}
+    return transformers.Phi3ForCausalLM(transformers.Phi3Config(**sizes, num_hidden_layers=4, pad_token_id=0))
 
 
 def with_liger(task: Task) -> Callable:
@@ -172,6 +178,7 @@ PARTS = {
     "training": [partial(compare, llama, 2, 2048, trains=True)],
     "decode": [partial(compare, llama, *size, in_graph=True) for size in ((64, 1), (1, 256))],
     "gpt2": [partial(compare, gpt2, 8, 1024, trains=trains) for trains in (False, True)],
+    "phi3": [partial(compare, phi3, 2, 2048, trains=True)],
 }
 
 

@@ -296,6 +296,25 @@ def test_a_gpu_takes_only_what_should_win(monkeypatch):
     assert decided(F.linear, (8192, 4096), (128256, 4096)) == ["nothing that the language can say follows it"]
 
 
+@pytest.mark.parametrize(("head", "is_taken"), [(128, True), (96, False)])
+def test_a_gpu_takes_rope_only_where_a_tile_holds_its_pairs(monkeypatch, head, is_taken):
+    def turned(a, w, cos, sin):
+        x = F.linear(a, w).unflatten(-1, (-1, head))
+        first, second = x.chunk(2, -1)
+        return x * cos + torch.cat([-second, first], -1) * sin
+
+    first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, head)] * 2)[0]
+    assert "rope(" in first if is_taken else "would not pay" in first
+
+
+def test_a_gpu_leaves_a_product_that_its_tiles_fit_badly(monkeypatch):
+    def residual(a, w, r):
+        return F.linear(a, w) + r
+
+    assert on_gpu(monkeypatch, residual, (2048, 4096), (1024, 4096), (2048, 1024)) == ["x + y"]
+    assert "would not pay" in on_gpu(monkeypatch, residual, (2304, 4096), (1024, 4096), (2304, 1024))[0]
+
+
 def test_a_bare_product_is_taken_where_it_is_the_faster(monkeypatch):
     monkeypatch.setattr(gains, "extra_time", lambda work: 1e-3 if work.m > 64 else -1e-6)
     assert on_gpu(monkeypatch, F.linear, (64, 768), (3072, 768)) == ["x"]

@@ -13,7 +13,7 @@ from wavesmith.torch.models.nodes import aten, is_backward, is_view, shape, valu
 from wavesmith.torch.models.products import Product, halves, matches, parts_of, read_product, unfit
 from wavesmith.torch.models.regions import Flow, grow
 from wavesmith.torch.models.steps import Kind
-from wavesmith.torch.models.weighing import ALIGNMENT, objection, size_of, work_of
+from wavesmith.torch.models.weighing import ALIGNMENT, copied_for_turns, objection, size_of, work_of
 
 
 def is_parted(node: Node) -> bool:
@@ -54,7 +54,8 @@ def _of_turns(flow: Flow, product: Product) -> list[Work]:
     """A part that is turned is neither written nor read back, but takes a launch of its own."""
     regions = {part: grow(flow, {part: plain(shape(part))}, product.node) for part in parts_of(product)}
     turned = [part for part, each in regions.items() if any(step.kind is Kind.TURN for step in each.steps.values())]
-    return [_work(product, flow, part)._replace(saved_bytes=2 * size_of(part), saved_launches=-1) for part in turned]
+    saved = {part: 2 * size_of(part) - copied_for_turns(regions[part]) for part in turned}
+    return [_work(product, flow, part)._replace(saved_bytes=saved[part], saved_launches=-1) for part in turned]
 
 
 def _work(product: Product, flow: Flow, part: Node) -> Work:

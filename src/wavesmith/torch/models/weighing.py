@@ -10,8 +10,11 @@ from wavesmith.torch.models import gains
 from wavesmith.torch.models.gains import Work
 from wavesmith.torch.models.nodes import count, is_one, shape, value
 from wavesmith.torch.models.products import Match, is_strided_once
+from wavesmith.torch.models.regions import Region
+from wavesmith.torch.models.steps import Kind
 
 ALIGNMENT = 16  # bytes
+_TILED_HEADS = 16, 32, 64, 128, 256
 
 
 def work_of(match: Match) -> Work:
@@ -54,8 +57,14 @@ def _with_product(work: Work, match: Match) -> Work:
         has_aligned_results=all(work.n * value(each).itemsize % ALIGNMENT == 0 for each in lifted.written),
         saved_bytes=saved,
         saved_launches=launches,
-        copied_bytes=work.copied_bytes + 2 * sum(map(size_of, copied)),
+        copied_bytes=work.copied_bytes + 2 * sum(map(size_of, copied)) + copied_for_turns(region),
     )
+
+
+def copied_for_turns(region: Region) -> int:
+    """A linear whose tiles cannot keep rope's pairs together writes its product in f32, and reads it back."""
+    heads = [shape(step.inputs[0])[-1] for step in region.steps.values() if step.kind is Kind.TURN]
+    return 2 * 4 * count(*region.frame) * any(head not in _TILED_HEADS for head in heads)
 
 
 def best(found: Sequence[Match]) -> Match:

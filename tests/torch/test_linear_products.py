@@ -133,6 +133,15 @@ def test_a_product_of_one_step_waits_for_its_lds_stores():
         agree(op(*factors), wanted)
 
 
+@pytest.mark.parametrize("kind", ["group", "mx"])
+def test_gfx950_multiplies_fp8_with_the_short_instruction(kind):
+    """LLVM may wait too briefly for the long one."""
+    op, factors, _, wanted = cases.scaled(kind, "e4m3fn", k=128)
+    with operators_on(GFX950) as gpu, patch.object(choosing, "candidates", lambda job: [Tile(64, 64, 128)]):
+        agree(op(*factors), wanted)
+    assert "16x16x128_f8f6f4" in gpu.loaded[0] and "32x32x64" not in gpu.loaded[0]
+
+
 @pytest.mark.parametrize("step", [128, 256])
 def test_hopper_promotes_every_128_products_unless_accumulation_is_fast(step):
     a, w = torch.zeros(2, 64, step).to(torch.float8_e4m3fn)

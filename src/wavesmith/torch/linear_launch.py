@@ -19,7 +19,7 @@ from wavesmith.torch.launches import Job, Launch
 from wavesmith.torch.layout import cdiv, expert_stride, has_result_rows
 from wavesmith.torch.multiplying import Matrix, Multiply, Strides
 from wavesmith.torch.passes import Holding, returned_results
-from wavesmith.torch.support import multiplies, multiplies_mx
+from wavesmith.torch.support import matrix_options, multiplies, multiplies_mx
 from wavesmith.torch.tiles import Tile
 
 _MX_STEP = 128  # elements that one scaled matrix instruction takes
@@ -71,7 +71,7 @@ class LinearLaunch(Launch):
         )
         down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
         down += len(job.tensors[1]) * operation.grouped  # at most
-        self.compiled = self._compile(kernels.linear, arguments)
+        self.compiled = self._compile(kernels.linear, arguments, **matrix_options(product.dtypes, operation.target))
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
         self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, tile.columns // (1 + gated)), resident))]
 

@@ -30,3 +30,9 @@ def multiplies(dtypes: Sequence[Format], target: Target) -> bool:
     if not (uses_matrix_unit(target) and target.has(Feature.CVT_FP8) and set(dtypes) <= set(own_fp8(target))):
         return False
     return dtypes[0] is dtypes[1] or not target.is_amd or (target.has(Feature.MFMA) and TRITON >= (3, 7))
+
+
+def matrix_options(dtypes: Sequence[Format], target: Target) -> dict[str, int]:
+    """CDNA4's 32x32 MFMA of 8-bit floats needs 20 wait states, and LLVM misses one that is 19 instructions back."""
+    is_at_risk = target.family is Family.CDNA4 and any(fmt.is_fp8 for fmt in dtypes)
+    return {"matrix_instr_nonkdim": 16} if is_at_risk else {}

@@ -90,14 +90,15 @@ def standing_in(target, kind=StandIn, **options):
 @contextmanager
 def operators_on(target, **options):
     """CPU tensors take the path of a GPU that is `target`. Nothing is timed, and kernels get tensors for pointers."""
-    from wavesmith.torch import arguments, call, cpu, gpu, shortcut
+    from wavesmith.torch import call, cpu, shortcut
+    from wavesmith.torch.gpu import arguments, plans
 
     with (
         standing_in(target, **options) as stand_in,
         patch.object(call, "target_of", lambda device: target),
-        patch.object(cpu, "run", lambda call: gpu.run(call.definition.serialised, call.tensors)),
+        patch.object(cpu, "run", lambda call: plans.run(call.definition.serialised, call.tensors)),
         patch.object(arguments, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
-        patch.object(gpu, "_PLANS", {}),
+        patch.object(plans, "_PLANS", {}),
         patch.object(shortcut, "_ROUTES", {}),
         patch.object(shortcut, "_is_on_gpu", lambda tensor: True),
         patch("torch.cuda.is_current_stream_capturing", lambda: True),

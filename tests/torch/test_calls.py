@@ -21,7 +21,8 @@ import wavesmith.torch as wt
 from wavesmith.formats import F32
 from wavesmith.language import graph
 from wavesmith.targets import GFX942, SM_90
-from wavesmith.torch import gpu, libcuda, shortcut
+from wavesmith.torch import shortcut
+from wavesmith.torch.gpu import libcuda, plans
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 DIFFERENCE = wt.elementwise("x - 2 * y")
@@ -37,7 +38,7 @@ def whole(request):
 
 @pytest.fixture
 def dispatched(monkeypatch):
-    monkeypatch.setattr(gpu, "run", spy := Mock(wraps=gpu.run))
+    monkeypatch.setattr(plans, "run", spy := Mock(wraps=plans.run))
     return spy
 
 
@@ -185,9 +186,12 @@ def test_a_scalar_may_have_the_name_of_one_of_our_tensors(whole):
         (lambda x: DIFFERENCE(x, x), (1, 2, 16, 33, 1000)),
         (lambda x: DIFFERENCE(x, x[0]), (2, 16, 33, 1000)),
         (lambda x: wt.elementwise("rms_norm(x, 1e-6)")(x), (2, 16, 33, 1000)),
-        (lambda x: wt.linear("x")(x, torch.empty(64, 64).bfloat16()), (1, 2, 15, 16)),
+        *(
+            (lambda x: wt.linear("x")(x, torch.empty(64, 64).bfloat16()), sizes)
+            for sizes in ((1, 2, 8), (9, 15, 16, 33, 48), (49, 64, 65, 96))  # Hopper loads a in three ways
+        ),
     ],
-    ids=["flat", "columns", "norm", "linear"],
+    ids=["flat", "columns", "norm", "few rows", "some rows", "more rows"],
 )
 def test_a_new_number_of_rows_compiles_nothing(call, sizes):
     with operators_on(SM_90) as stand_in:
@@ -212,7 +216,7 @@ def in_threads(work, count=8):
 @pytest.fixture
 def small_caches(monkeypatch):
     """They are cleared again and again."""
-    for module, name in ((gpu, "_MAX_PLANS"), (shortcut, "_MOST_ROUTES"), (libcuda, "_MOST_MAPS")):
+    for module, name in ((plans, "_MAX_PLANS"), (shortcut, "_MOST_ROUTES"), (libcuda, "_MOST_MAPS")):
         monkeypatch.setattr(module, name, 1)
 
 

@@ -14,9 +14,9 @@ import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.formats import E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ
 from wavesmith.targets import GFX942, GFX950, SM_90, TARGETS
-from wavesmith.torch import choosing, expert_kernels
 from wavesmith.torch.call import DTYPES
-from wavesmith.torch.tiles import Tile
+from wavesmith.torch.gpu import choosing, expert_kernels
+from wavesmith.torch.gpu.tiles import Tile
 
 from . import product_cases as cases
 from .product_cases import CASES, ENDS, agree, as_numpy, grouped_product, quantized, sums_by_expert, values_of, whole

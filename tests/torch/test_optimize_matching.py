@@ -272,13 +272,14 @@ def test_a_norm_keeps_f16_in_range():
     assert "x * r" not in between_products(lambda h, g: rms(h * 1000) * 100, torch.matmul, torch.float16)
 
 
-def on_gpu(monkeypatch, function, *shapes, major=9, dtype=torch.bfloat16):
+def on_gpu(monkeypatch, function, *shapes, major=9, dtype=torch.bfloat16, may_copy=False):
     properties = SimpleNamespace(major=major, total_memory=80 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
     with FakeTensorMode():
         inputs = [torch.empty(each, dtype=dtype, device="cuda") for each in shapes]
     module, notes = fuse(function, *inputs)
-    assert not {torch.ops.aten.cat.default, torch.ops.aten.clone.default} & {node.target for node in module.graph.nodes}
+    copies = {torch.ops.aten.cat.default, torch.ops.aten.clone.default} & {node.target for node in module.graph.nodes}
+    assert may_copy or not copies
     return [note.reason or note.expression for note in notes]
 
 
@@ -303,7 +304,7 @@ def test_a_gpu_takes_rope_only_where_a_tile_holds_its_pairs(monkeypatch, head, i
         first, second = x.chunk(2, -1)
         return x * cos + torch.cat([-second, first], -1) * sin
 
-    first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, head)] * 2)[0]
+    first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, head)] * 2, may_copy=True)[0]
     assert "rope(" in first if is_taken else "would not pay" in first
 
 

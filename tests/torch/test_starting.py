@@ -12,9 +12,9 @@ from triton_stand_in import operators_on
 
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90
-from wavesmith.torch import libcuda
-from wavesmith.torch.arguments import Descriptor, Number, Pointer, Size
-from wavesmith.torch.compiled import Kernel, kernel_for
+from wavesmith.torch.gpu import libcuda
+from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer, Size
+from wavesmith.torch.gpu.compiled import Kernel, kernel_for
 
 pytestmark = needs_no_driver
 

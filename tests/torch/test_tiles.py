@@ -11,11 +11,12 @@ from triton_stand_in import operators_on
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90
-from wavesmith.torch import choosing, gpu, shortcut
-from wavesmith.torch.estimates import Load, ranked
-from wavesmith.torch.hopper import pairing
-from wavesmith.torch.hopper.launch import HopperLaunch
-from wavesmith.torch.tiles import HOPPER_TILES
+from wavesmith.torch import shortcut
+from wavesmith.torch.gpu import choosing, plans
+from wavesmith.torch.gpu.estimates import Load, ranked
+from wavesmith.torch.gpu.hopper import pairing
+from wavesmith.torch.gpu.hopper.launch import HopperLaunch
+from wavesmith.torch.gpu.tiles import HOPPER_TILES
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")]
 M, N, K = 2101, 2576, 528  # more tiles than programs, and none of them whole
@@ -166,10 +167,10 @@ def test_every_tile_is_exact(monkeypatch, case, kernel):
             launches.extend(choosing._that_fit(job, tiles if kernel == "hopper" else tiles[::3]))
         return launches[len(tried)]
 
-    monkeypatch.setattr(gpu, "linear_launch", choose)
+    monkeypatch.setattr(plans, "linear_launch", choose)
     tried = []
     while not tried or len(tried) < len(launches):
-        monkeypatch.setattr(gpu, "_PLANS", {})
+        monkeypatch.setattr(plans, "_PLANS", {})
         monkeypatch.setattr(shortcut, "_ROUTES", {})
         got, want = case_of("cuda")[case]()
         tried.append(launches[len(tried)].tile)

@@ -8,9 +8,9 @@ import triton
 from triton_stand_in import operators_on
 
 from wavesmith.targets import GFX942, SM_90
-from wavesmith.torch import tuning
-from wavesmith.torch.tiles import Tile
-from wavesmith.torch.tuning import fastest, recalled, remember
+from wavesmith.torch.gpu import tuning
+from wavesmith.torch.gpu.tiles import Tile
+from wavesmith.torch.gpu.tuning import fastest, recalled, remember
 
 SMALL, LARGE = Tile(64, 32), Tile(128, 256, warps=8)
 

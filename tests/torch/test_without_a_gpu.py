@@ -14,7 +14,7 @@ from triton_stand_in import operators_on
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import GFX942, SM_90, TARGETS
-from wavesmith.torch.tiles import linear_tiles
+from wavesmith.torch.gpu.tiles import linear_tiles
 
 FP8 = "e4m3fnuz"  # gfx942's own, which the CPU path has too
 

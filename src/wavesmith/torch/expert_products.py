@@ -37,7 +37,7 @@ def expert_sums(left: Tensor, right: Tensor | None, ends: Tensor, run: Any) -> T
 def _operator(left: Tensor, right: Tensor | None, ends: Tensor) -> Tensor:
     if not left.is_cuda:
         return sum_on_cpu(left, right, ends)
-    from wavesmith.torch.expert_kernels import sum_on_gpu
+    from wavesmith.torch.gpu.expert_kernels import sum_on_gpu
 
     return sum_on_gpu(left, right, ends)
 

@@ -46,7 +46,7 @@ def gpu() -> ModuleType:
     """The CPU path needs no Triton."""
     if not find_spec("triton"):
         raise Error("wavesmith needs Triton on a GPU; install the one that this PyTorch names, or use the CPU")
-    return import_module("wavesmith.torch.gpu")
+    return import_module("wavesmith.torch.gpu.plans")
 
 
 def from_graph(definition: str, tensors: Sequence[Tensor]) -> list[Tensor] | None:

@@ -55,7 +55,7 @@ def extra_time(work: Work) -> float:
     """Our product's, over cuBLAS's, in seconds."""
     if (time := work.flops / FLOPS) < SHORTEST:
         return 0
-    from wavesmith.torch.estimates import Load, waste  # it needs Triton, which the CPU does not
+    from wavesmith.torch.gpu.estimates import Load, waste  # it needs Triton, which the CPU does not
 
     load = Load(work.m, work.n * (1 + work.is_gated), work.k * work.itemsize, work.itemsize, MULTIPROCESSORS)
     is_staged = work.read <= MOST_READ and work.written <= MOST_WRITTEN

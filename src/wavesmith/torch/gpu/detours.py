@@ -14,10 +14,10 @@ from wavesmith.language.shapes import ALL
 from wavesmith.language.split import split
 from wavesmith.torch.call import Call
 from wavesmith.torch.cpu import run as run_on_cpu
-from wavesmith.torch.expert_kernels import sum_on_gpu
 from wavesmith.torch.factors import is_per_expert
+from wavesmith.torch.gpu.expert_kernels import sum_on_gpu
+from wavesmith.torch.gpu.support import multiplies
 from wavesmith.torch.rewriting import after_products, bare_products, by_levels
-from wavesmith.torch.support import multiplies
 from wavesmith.torch.ungrouping import ungrouped
 
 Plan: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]

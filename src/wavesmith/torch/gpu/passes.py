@@ -20,8 +20,8 @@ from wavesmith.language.plan import SHIFTED_EXP, Plan, Reduction, Source, Step
 from wavesmith.language.program import Program
 from wavesmith.language.shapes import ALL, COLUMN, ELEMENT, ROW, WHOLE
 from wavesmith.targets import Target
-from wavesmith.torch import exchange, primitives
-from wavesmith.torch.tiles import NARROWEST
+from wavesmith.torch.gpu import exchange, primitives
+from wavesmith.torch.gpu.tiles import NARROWEST
 
 _COMBINE = {"sum": "add", "max": "greater", "absmax": "greater", "min": "lesser"}
 _HERE = "place, work, code"

@@ -13,8 +13,8 @@ from triton.compiler import make_backend
 from triton.runtime import OutOfResources, driver
 from triton.runtime.cache import get_cache_manager, triton_key
 
-from wavesmith.torch import libcuda
-from wavesmith.torch.arguments import constant, example, filler, specialisation
+from wavesmith.torch.gpu import libcuda
+from wavesmith.torch.gpu.arguments import constant, example, filler, specialisation
 
 Start: TypeAlias = Callable[[Sequence[Tensor]], None]  # on the current stream of the kernel's device, which is current
 

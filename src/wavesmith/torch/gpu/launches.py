@@ -18,14 +18,14 @@ from wavesmith.language.operation import Operation
 from wavesmith.language.plan import Source
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Rope, Shape
 from wavesmith.language.tensors import Parts
-from wavesmith.torch import exchange, kernels, tiles
-from wavesmith.torch.arguments import Number, Pointer, Size
-from wavesmith.torch.compiled import Kernel, Start, kernel_for, properties_of_device
 from wavesmith.torch.factors import factor_names
-from wavesmith.torch.layout import cdiv, collapse, expert_stride, factor_strides, operand_strides
-from wavesmith.torch.passes import Holding, row_reductions, whole_row_reductions, write_passes
-from wavesmith.torch.primitives import Code, Work
-from wavesmith.torch.tiles import Tile, Traffic
+from wavesmith.torch.gpu import exchange, kernels, tiles
+from wavesmith.torch.gpu.arguments import Number, Pointer, Size
+from wavesmith.torch.gpu.compiled import Kernel, Start, kernel_for, properties_of_device
+from wavesmith.torch.gpu.layout import cdiv, collapse, expert_stride, factor_strides, operand_strides
+from wavesmith.torch.gpu.passes import Holding, row_reductions, whole_row_reductions, write_passes
+from wavesmith.torch.gpu.primitives import Code, Work
+from wavesmith.torch.gpu.tiles import Tile, Traffic
 
 _MANY = 1 << 20  # rows or elements. A tile that is chosen for so many serves every batch size
 _FEW = 16  # rows, such as the partial sums of a small batch

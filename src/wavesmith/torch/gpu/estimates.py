@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wavesmith.torch.layout import cdiv
-from wavesmith.torch.tiles import HOPPER_TILES, Tile
+from wavesmith.torch.gpu.layout import cdiv
+from wavesmith.torch.gpu.tiles import HOPPER_TILES, Tile
 
 _STEP = 128  # bytes of K
 _MULTIPLIED = 32  # accumulators whose step takes a clock

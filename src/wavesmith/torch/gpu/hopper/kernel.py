@@ -4,12 +4,12 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from wavesmith.torch.hopper.epilogue import make_staging
-from wavesmith.torch.hopper.loader import Ring, load
-from wavesmith.torch.hopper.pairing import meet
-from wavesmith.torch.hopper.shared import barriers
-from wavesmith.torch.hopper.teams import multiply
-from wavesmith.torch.primitives import Work
+from wavesmith.torch.gpu.hopper.epilogue import make_staging
+from wavesmith.torch.gpu.hopper.loader import Ring, load
+from wavesmith.torch.gpu.hopper.pairing import meet
+from wavesmith.torch.gpu.hopper.shared import barriers
+from wavesmith.torch.gpu.hopper.teams import multiply
+from wavesmith.torch.gpu.primitives import Work
 
 
 @gluon.jit

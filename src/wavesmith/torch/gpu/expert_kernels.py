@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from wavesmith.torch.arguments import Pointer, Size
-from wavesmith.torch.compiled import kernel_for, properties_of_device
 from wavesmith.torch.experts import allocate_sums, rising
+from wavesmith.torch.gpu.arguments import Pointer, Size
+from wavesmith.torch.gpu.compiled import kernel_for, properties_of_device
 
 _BLOCK = tl.constexpr(1024)
 

@@ -5,7 +5,7 @@ from typing import Any
 import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 
-from wavesmith.torch.primitives import Place, Work, add, load, load_table
+from wavesmith.torch.gpu.primitives import Place, Work, add, load, load_table
 
 
 @gluon.constexpr_function

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from wavesmith.torch.primitives import Work, band
+from wavesmith.torch.gpu.primitives import Work, band
 
 
 class Cursor(NamedTuple):

@@ -9,7 +9,7 @@ oldest row always run together. Either way the shares are merged in one fixed or
 import triton
 import triton.language as tl
 
-from wavesmith.torch.primitives import Place, Work, add
+from wavesmith.torch.gpu.primitives import Place, Work, add
 
 LANES = 32  # the most siblings that can wait for each other
 SLOT_BYTES = 8  # between launches

@@ -7,8 +7,8 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
-from wavesmith.torch.primitives import Constants, Work
-from wavesmith.torch.walking import Cursor, Spot, locate, tile_count
+from wavesmith.torch.gpu.primitives import Constants, Work
+from wavesmith.torch.gpu.walking import Cursor, Spot, locate, tile_count
 
 # The names in Triton 3.9, and in 3.6
 copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared

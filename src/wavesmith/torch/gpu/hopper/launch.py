@@ -9,16 +9,16 @@ from torch import Tensor
 
 from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
-from wavesmith.torch.arguments import Descriptor
-from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import factor_names
-from wavesmith.torch.hopper import kernel, pairing
-from wavesmith.torch.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor
-from wavesmith.torch.hopper.shared import SCALED_ROWS, Pipeline, Scales
-from wavesmith.torch.launches import Job, Launch, Unaligned
-from wavesmith.torch.layout import cdiv, expert_stride
-from wavesmith.torch.passes import Holding, returned_results
-from wavesmith.torch.tiles import Tile
+from wavesmith.torch.gpu.arguments import Descriptor
+from wavesmith.torch.gpu.compiled import properties_of_device
+from wavesmith.torch.gpu.hopper import kernel, pairing
+from wavesmith.torch.gpu.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor
+from wavesmith.torch.gpu.hopper.shared import SCALED_ROWS, Pipeline, Scales
+from wavesmith.torch.gpu.launches import Job, Launch, Unaligned
+from wavesmith.torch.gpu.layout import cdiv, expert_stride
+from wavesmith.torch.gpu.passes import Holding, returned_results
+from wavesmith.torch.gpu.tiles import Tile
 
 _PIECE_ROWS, _NARROWEST_PIECE, _WIDEST_PIECE = 64, 32, 128
 _SHORT = (8, 1), (16, 3)  # for an a of few rows: those of a copy, and the most copies

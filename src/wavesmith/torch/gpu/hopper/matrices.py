@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import triton.experimental.gluon.language as gl
 
-from wavesmith.torch.arguments import Descriptor, Pointer
-from wavesmith.torch.launches import Unaligned
+from wavesmith.torch.gpu.arguments import Descriptor, Pointer
+from wavesmith.torch.gpu.launches import Unaligned
 
 SWIZZLE = 128  # bytes, at most
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from wavesmith.torch.primitives import Constants
+from wavesmith.torch.gpu.primitives import Constants
 
 ALIGNMENT = 16  # Triton compiles anew for an address or an integer that is a multiple of this, and for the integer 1
 _I32 = range(-(2**31), 2**31)

@@ -6,10 +6,10 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
-from wavesmith.torch.hopper.pairing import meet, to_both
-from wavesmith.torch.hopper.shared import SCALED_ROWS, copy_in, copy_small, own_spot, own_tiles, share_of
-from wavesmith.torch.primitives import Work
-from wavesmith.torch.walking import Spot, first_cursor
+from wavesmith.torch.gpu.hopper.pairing import meet, to_both
+from wavesmith.torch.gpu.hopper.shared import SCALED_ROWS, copy_in, copy_small, own_spot, own_tiles, share_of
+from wavesmith.torch.gpu.primitives import Work
+from wavesmith.torch.gpu.walking import Spot, first_cursor
 
 _SCALED_ROWS = gl.constexpr(SCALED_ROWS)
 

@@ -20,7 +20,7 @@ from torch import Tensor
 from triton.runtime import driver
 from triton.runtime.cache import get_cache_manager
 
-from wavesmith.torch.tiles import Tile
+from wavesmith.torch.gpu.tiles import Tile
 
 Choice = TypeVar("Choice")
 Events = tuple[torch.cuda.Event, torch.cuda.Event]

@@ -17,8 +17,8 @@ from torch import Tensor
 from triton import knobs
 from triton.runtime import OutOfResources, driver
 
-from wavesmith.torch.arguments import Descriptor, Number, Pointer
-from wavesmith.torch.support import TRITON
+from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer
+from wavesmith.torch.gpu.support import TRITON
 
 _COOPERATIVE, _CLUSTER, _SCHEDULING, _OVERLAPS = 2, 4, 5, 6  # CUlaunchAttributeID
 _SPREAD = 1  # CUclusterSchedulingPolicy

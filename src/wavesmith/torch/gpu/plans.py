@@ -12,16 +12,16 @@ from wavesmith.language.operation import SEED
 from wavesmith.language.shapes import ALL, ROW, Shape
 from wavesmith.language.split import LENGTH, Piece, split
 from wavesmith.language.tensors import UNDIVIDED
-from wavesmith.torch import tiles
-from wavesmith.torch.arguments import ALIGNMENT
 from wavesmith.torch.call import DTYPES, Call
-from wavesmith.torch.choosing import linear_launch
-from wavesmith.torch.compiled import look_ahead
 from wavesmith.torch.definition import load
-from wavesmith.torch.detours import Plan, detour
-from wavesmith.torch.expert_kernels import Clearing
 from wavesmith.torch.factors import factor_names, is_per_expert
-from wavesmith.torch.launches import ElementwiseLaunch, Job, Launch, traffic
+from wavesmith.torch.gpu import tiles
+from wavesmith.torch.gpu.arguments import ALIGNMENT
+from wavesmith.torch.gpu.choosing import linear_launch
+from wavesmith.torch.gpu.compiled import look_ahead
+from wavesmith.torch.gpu.detours import Plan, detour
+from wavesmith.torch.gpu.expert_kernels import Clearing
+from wavesmith.torch.gpu.launches import ElementwiseLaunch, Job, Launch, traffic
 
 _MAX_PLANS = 4096
 _PLANS: dict[Hashable, Plan] = {}

@@ -5,13 +5,13 @@ from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from wavesmith.torch.hopper.epilogue import Staging, direct_operands, epilogue, request
-from wavesmith.torch.hopper.layouts import accumulator_layout
-from wavesmith.torch.hopper.loader import Ring
-from wavesmith.torch.hopper.pairing import meet, to_both
-from wavesmith.torch.hopper.shared import own_spot, own_tiles, reinterpreted, share_of
-from wavesmith.torch.primitives import Work
-from wavesmith.torch.walking import first_cursor
+from wavesmith.torch.gpu.hopper.epilogue import Staging, direct_operands, epilogue, request
+from wavesmith.torch.gpu.hopper.layouts import accumulator_layout
+from wavesmith.torch.gpu.hopper.loader import Ring
+from wavesmith.torch.gpu.hopper.pairing import meet, to_both
+from wavesmith.torch.gpu.hopper.shared import own_spot, own_tiles, reinterpreted, share_of
+from wavesmith.torch.gpu.primitives import Work
+from wavesmith.torch.gpu.walking import first_cursor
 
 
 @gluon.jit

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from wavesmith.language.shapes import Extent
 from wavesmith.targets import Target
-from wavesmith.torch.layout import cdiv, next_power_of_2
-from wavesmith.torch.support import uses_matrix_unit
+from wavesmith.torch.gpu.layout import cdiv, next_power_of_2
+from wavesmith.torch.gpu.support import uses_matrix_unit
 
 ELEMENTWISE_THREADS = 256
 NARROWEST = 8  # columns: what one block of assembly may take

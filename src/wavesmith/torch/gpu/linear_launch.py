@@ -11,16 +11,16 @@ from wavesmith.formats import F32
 from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
 from wavesmith.targets import Feature
-from wavesmith.torch import kernels
-from wavesmith.torch.arguments import Descriptor, Pointer
-from wavesmith.torch.compiled import properties_of_device
 from wavesmith.torch.factors import factor_names, factors_of
-from wavesmith.torch.launches import Job, Launch
-from wavesmith.torch.layout import cdiv, expert_stride, has_result_rows
-from wavesmith.torch.multiplying import Matrix, Multiply, Strides
-from wavesmith.torch.passes import Holding, returned_results
-from wavesmith.torch.support import matrix_options, multiplies, multiplies_mx
-from wavesmith.torch.tiles import Tile
+from wavesmith.torch.gpu import kernels
+from wavesmith.torch.gpu.arguments import Descriptor, Pointer
+from wavesmith.torch.gpu.compiled import properties_of_device
+from wavesmith.torch.gpu.launches import Job, Launch
+from wavesmith.torch.gpu.layout import cdiv, expert_stride, has_result_rows
+from wavesmith.torch.gpu.multiplying import Matrix, Multiply, Strides
+from wavesmith.torch.gpu.passes import Holding, returned_results
+from wavesmith.torch.gpu.support import matrix_options, multiplies, multiplies_mx
+from wavesmith.torch.gpu.tiles import Tile
 
 _MX_STEP = 128  # elements that one scaled matrix instruction takes
 _MOST_IMPRECISE = 128  # fp8 products that Hopper may sum in fewer bits than f32, before it adds them to the total

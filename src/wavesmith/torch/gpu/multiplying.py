@@ -8,8 +8,8 @@ import triton.language as tl
 
 from wavesmith.formats import E2M1, F32, FORMATS
 from wavesmith.language.product import SCALINGS
-from wavesmith.torch.primitives import Constants, Work, row_offsets
-from wavesmith.torch.walking import Spot
+from wavesmith.torch.gpu.primitives import Constants, Work, row_offsets
+from wavesmith.torch.gpu.walking import Spot
 
 
 class Strides(NamedTuple):

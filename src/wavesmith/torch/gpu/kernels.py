@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from wavesmith.torch.multiplying import products
-from wavesmith.torch.primitives import (
+from wavesmith.torch.gpu.multiplying import products
+from wavesmith.torch.gpu.primitives import (
     Place,
     Work,
     band,
@@ -17,7 +17,7 @@ from wavesmith.torch.primitives import (
     swapped,
     turns,
 )
-from wavesmith.torch.walking import Spot, first_cursor, locate, tile_count
+from wavesmith.torch.gpu.walking import Spot, first_cursor, locate, tile_count
 
 _BANDS_TOGETHER = tl.constexpr(8)
 

@@ -7,10 +7,10 @@ from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from wavesmith.torch.hopper.layouts import accumulator_layout, load_table_once, pieces, sum_columns
-from wavesmith.torch.hopper.shared import barriers, copy_in, copy_out
-from wavesmith.torch.primitives import Place, Work, among, load_operand, store, swapped
-from wavesmith.torch.walking import Spot
+from wavesmith.torch.gpu.hopper.layouts import accumulator_layout, load_table_once, pieces, sum_columns
+from wavesmith.torch.gpu.hopper.shared import barriers, copy_in, copy_out
+from wavesmith.torch.gpu.primitives import Place, Work, among, load_operand, store, swapped
+from wavesmith.torch.gpu.walking import Spot
 
 
 class Staging(NamedTuple):

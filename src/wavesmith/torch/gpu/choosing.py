@@ -12,15 +12,15 @@ from triton.runtime import OutOfResources, driver
 
 from wavesmith.errors import Error
 from wavesmith.language.operation import Operation
-from wavesmith.torch import tuning
-from wavesmith.torch.compiled import properties_of_device
-from wavesmith.torch.detours import pair_width
-from wavesmith.torch.estimates import Load, ranked
-from wavesmith.torch.launches import Job, Launch, Unaligned, traffic
-from wavesmith.torch.layout import next_power_of_2
-from wavesmith.torch.linear_launch import LinearLaunch
-from wavesmith.torch.support import TRITON
-from wavesmith.torch.tiles import HOPPER_TILES, Tile, last_resort, linear_tiles
+from wavesmith.torch.gpu import tuning
+from wavesmith.torch.gpu.compiled import properties_of_device
+from wavesmith.torch.gpu.detours import pair_width
+from wavesmith.torch.gpu.estimates import Load, ranked
+from wavesmith.torch.gpu.launches import Job, Launch, Unaligned, traffic
+from wavesmith.torch.gpu.layout import next_power_of_2
+from wavesmith.torch.gpu.linear_launch import LinearLaunch
+from wavesmith.torch.gpu.support import TRITON
+from wavesmith.torch.gpu.tiles import HOPPER_TILES, Tile, last_resort, linear_tiles
 
 _WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
 _MOST_TIMED = 6
@@ -132,6 +132,6 @@ def _that_fit(job: Job, tiles: Sequence[Tile]) -> Iterator[Launch]:
 def launch_with(job: Job, tile: Tile) -> Launch:
     if not tile.teams:
         return LinearLaunch(job, tile)
-    from wavesmith.torch.hopper.launch import HopperLaunch
+    from wavesmith.torch.gpu.hopper.launch import HopperLaunch
 
     return HopperLaunch(job, tile, pair_width(job.operation, job.pairs) or 0)

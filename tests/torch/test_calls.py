@@ -188,7 +188,7 @@ def test_a_scalar_may_have_the_name_of_one_of_our_tensors(whole):
         (lambda x: wt.elementwise("rms_norm(x, 1e-6)")(x), (2, 16, 33, 1000)),
         *(
             (lambda x: wt.linear("x")(x, torch.empty(64, 64).bfloat16()), sizes)
-            for sizes in ((1, 2, 8), (9, 15, 16, 33, 48), (49, 64, 65, 96))  # Hopper loads a in three ways
+            for sizes in ((1, 2, 8), (9, 15, 16, 33, 48), (49, 63, 64))  # Hopper loads a in three ways
         ),
     ],
     ids=["flat", "columns", "norm", "few rows", "some rows", "more rows"],

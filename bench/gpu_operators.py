@@ -61,6 +61,8 @@ def prepare(make: Callable, *shape: int) -> Callable[[], tuple[dict, dict]]:
     allowed = 1.05 * min(of_peers) if of_peers else FAITHFUL_FP8
     assert all(errors[name] <= allowed for name in product.ours), (make.__name__, shape, errors)
     shown = {name: errors[name] for name in product.ours} | ({"peer": min(of_peers)} if of_peers else {})
+    del want
+    torch.cuda.empty_cache()  # the other processes need it
 
     def measure() -> tuple[dict, dict]:
         graphs = {name: graph_of(call, product.weights) for name, call in work.items()}

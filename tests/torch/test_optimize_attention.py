@@ -43,7 +43,7 @@ def masked(mask):
 
 
 def ones(x):
-    return torch.ones(x.shape[2], x.shape[2], dtype=torch.bool)
+    return torch.ones(x.shape[2], x.shape[2], dtype=torch.bool, device=x.device)
 
 
 def assigned(_, x):

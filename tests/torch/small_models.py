@@ -29,7 +29,8 @@ def repeated(x):
 
 def traced_mask(positions, batch):
     """Causal within each of the sequences that are packed in a row. A new one starts where the positions jump."""
-    order, rows = torch.arange(positions.shape[0]), torch.arange(batch)[:, None, None, None]
+    order = torch.arange(positions.shape[0], device=positions.device)
+    rows = torch.arange(batch, device=positions.device)[:, None, None, None]
     positions, queries, keys = positions.expand(batch, -1), order[:, None], order[None, :]
     sequences = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(-1)
     return (keys <= queries) & (sequences[rows, queries] == sequences[rows, keys])

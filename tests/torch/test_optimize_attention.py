@@ -39,7 +39,11 @@ def of_any_length(length, **limits):
 
 
 def masked(mask):
-    return simplified(lambda x: F.scaled_dot_product_attention(x, x.cos(), x.sin(), mask(torch.arange(x.shape[2]), x)))
+    def attend(x):
+        positions = torch.arange(x.shape[2], device=x.device)  # Dynamo does not always heed the default device
+        return F.scaled_dot_product_attention(x, x.cos(), x.sin(), mask(positions, x))
+
+    return simplified(attend)
 
 
 def ones(x):
@@ -73,7 +77,7 @@ def filled_through_a_view(_, x):
         (lambda n, x: ones(x).tril().float(), LEFT),
         (lambda n, x: torch.where(n[:, None] < n, -3.0, 0.0), LEFT),
         (lambda n, x: ones(x).tril() | (n < 2), LEFT),
-        (lambda n, x: n <= n[:, None] + torch.arange(2)[:, None, None], LEFT),
+        (lambda n, x: n <= n[:, None] + torch.arange(2, device=x.device)[:, None, None], LEFT),
         (lambda n, x: (n + 125).to(torch.int8) <= (n + 125).to(torch.int8)[:, None], LEFT),
         (lambda n, x: traced_mask(n % 4, 3), LEFT),
         (lambda n, x: traced_mask(torch.cat([n[:1] - 2, n[1:]]), 3), LEFT),

@@ -203,9 +203,9 @@ def recording(function, results):
 
 
 def test_rope_whose_partners_are_in_other_threads_takes_the_portable_kernel():
-    a, table = torch.empty(2, 256, 128, dtype=torch.float16), torch.empty(256, 4)
+    a, table = torch.empty(2, 16, 128, dtype=torch.float16), torch.empty(16, 4)
     with operators_on(SM_90) as stand_in, warnings.catch_warnings(action="error"):
-        wt.linear("rope(x, c, s)")(*a, c=table, s=table)
+        wt.linear("rope(x, c, s, head=16)")(*a, c=table, s=table)
     assert "setmaxnreg" not in stand_in.loaded[0]
 
 

@@ -95,10 +95,12 @@ def epilogue(
     code: gl.constexpr,
     how: gl.constexpr,
 ) -> None:
-    """`totals` lie side by side. `operands` are the first piece's direct ones, and its staged ones are on their way."""
+    """`totals` lie side by side. `operands` are any of the first piece's that are loaded, and the staged are on their way."""
     layout: gl.constexpr = accumulator_layout(code.columns, 16)
     count: gl.constexpr = how.height // code.rows * (how.columns // code.columns)
     for piece in gl.static_range(count):
+        if not how.looks_ahead:
+            operands = direct_operands(spot, piece, operands, work, code, how)
         place = _place(spot, piece, code, how)
         given: gl.tuple = (gl.convert_layout(_piece(totals, piece, 0, code, how), layout, assert_trivial=True),)
         if how.sides > 1:
@@ -112,7 +114,8 @@ def epilogue(
                 given += (operands[number],)
         if piece + 1 < count:
             request(spot, piece + 1, staging, code, how)
-            operands = direct_operands(spot, piece + 1, operands, work, code, how)
+            if how.looks_ahead:
+                operands = direct_operands(spot, piece + 1, operands, work, code, how)
         for number in gl.static_range(len(code.partners)):
             given += (gl.convert_layout(swapped(given[code.partners[number]], place, code), layout),)
         results, terms = code.passes(given, place, work, code)

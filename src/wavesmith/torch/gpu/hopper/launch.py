@@ -78,6 +78,7 @@ class HopperLaunch(Launch):
             w_layout=weights[0].layout,
             paired=tile.paired,
             staged=staged,
+            looks_ahead=not (tile.takes_turns and operation.tables),  # so many loads would hold up the other team
         )
         arguments = (
             self._work(),

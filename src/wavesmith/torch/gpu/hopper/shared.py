@@ -57,6 +57,7 @@ class Pipeline(Constants):
     a_layout: Any  # in shared memory, as one matrix
     w_layout: Any
     staged: tuple[int, ...]  # the operands that come through the copy engine
+    looks_ahead: bool  # the others are loaded a piece early, the first of them while the tile still holds a stage
 
 
 @gluon.jit

@@ -49,7 +49,7 @@ def multiply(
                 total = _started(count, share, ring, how)
             if apart > 1:
                 mbarrier.arrive(turns[0].index(1 - team))
-            operands = direct_operands(spot, 0, None, work, code, how)  # while the last stage is multiplied
+            operands = direct_operands(spot, 0, None, work, code, how) if how.looks_ahead else ()
             if not how.promotes:
                 totals = (hopper.warpgroup_mma_wait(0, deps=[total]),)
                 _release((count + how.rounds - 1) % how.stages, ring, how)

@@ -1,6 +1,6 @@
 """Whether a substitution wins on a GPU. The whole decision is here, and so is every figure that it rests on.
 
-It is a model, fed by the operators' own timings on Hopper GPUs, and it leaves a tie to PyTorch. Sizes are those of the call
+It is a model, fed by the operators' own timings on Hopper, and it leaves a tie to PyTorch. Sizes are those of the call
 that is being compiled. An operator is right for any others, so no decision needs a guard.
 """
 

@@ -95,7 +95,7 @@ def epilogue(
     code: gl.constexpr,
     how: gl.constexpr,
 ) -> None:
-    """`totals` lie side by side. `operands` are any of the first piece's that are loaded, and the staged are on their way."""
+    """`totals` lie side by side. `operands` are the first piece's, if loaded. Its staged ones are on their way."""
     layout: gl.constexpr = accumulator_layout(code.columns, 16)
     count: gl.constexpr = how.height // code.rows * (how.columns // code.columns)
     for piece in gl.static_range(count):

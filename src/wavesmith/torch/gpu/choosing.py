@@ -13,6 +13,7 @@ from triton.runtime import OutOfResources, driver
 from wavesmith.errors import Error
 from wavesmith.language.operation import Operation
 from wavesmith.torch.gpu import tuning
+from wavesmith.torch.gpu.arguments import ALIGNMENT
 from wavesmith.torch.gpu.compiled import properties_of_device
 from wavesmith.torch.gpu.detours import pair_width
 from wavesmith.torch.gpu.estimates import Load, ranked
@@ -28,10 +29,10 @@ _MOST_TIMED = 6
 
 def linear_launch(job: Job) -> Launch:
     """The estimates were fitted to Hopper, so other chips time their tiles unasked."""
-    found, (a, w), key = candidates(job), job.tensors[:2], _key(job)
+    found, (a, w) = candidates(job), job.tensors[:2]
     if any(each.partial for each in job.operation.outputs):  # another tile would add in another order
         return _fitting(job, found, 1)[0]
-    if (tuned := tuning.recalled(key)) in found:
+    if (tuned := tuning.recalled(key := _key(job))) in found:
         return _fitting(job, [tuned, *found], 1)[0]
     is_large = a.numel() + w.numel() + _rows(job) * w.shape[-2] >= _WORTH_TUNING
     is_wanted = os.environ.get("WAVESMITH_TUNE", "").strip().lower() in ("1", "true", "yes", "on") or not _is_hopper()
@@ -55,12 +56,12 @@ def candidates(job: Job) -> list[Tile]:
         depth=a.shape[-1] * size,
         matrices=w.shape[:-2].numel(),
         is_ragged=operation.grouped,
-        promotes=size == 1 and (product.is_scaled or not product.fast),
+        promotes=job.promotes,
         moved=(moved.read + moved.written) / sides,
         multiprocessors=properties_of_device()["multiprocessor_count"],
     )
     portable = linear_tiles(rows, 4 if product.is_scaled else size, sides > 1, narrowest, operation.target)
-    found = ranked(tuple(portable), load)
+    found = ranked(portable, load)
     if _suits_hopper_kernel(operation):
         found = [*ranked(HOPPER_TILES, load), *found]
     found = [tile for tile in found if tile.rows >= lowest and tile.columns >= narrowest * sides]
@@ -77,7 +78,7 @@ def _rows(job: Job) -> int:
 
 def _key(job: Job) -> str:
     """A tile serves all the rows up to a power of two."""
-    layouts = [(each.dim(), each.stride()[-1:] == (1,), each.data_ptr() % 16) for each in job.tensors]
+    layouts = [(each.dim(), each.stride()[-1:] == (1,), each.data_ptr() % ALIGNMENT) for each in job.tensors]
     return f"{_name(job.operation)} {next_power_of_2(_rows(job))} {tuple(job.tensors[1].shape)} {job.pairs} {layouts}"
 
 

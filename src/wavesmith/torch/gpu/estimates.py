@@ -63,9 +63,8 @@ def clocks(tile: Tile, load: Load) -> float:
 def _step(tile: Tile, load: Load) -> float:
     steps, multiplying = tile.depth / _STEP, tile.rows * tile.columns / _MULTIPLIED
     rows = tile.rows if load.is_ragged else min(tile.rows, load.rows)
-    absent = (
-        -rows % (16 if tile.teams == 1 else 128 if tile.takes_turns else tile.rows) * (rows < 64 or tile.takes_turns)
-    )
+    can_retreat = rows >= 64 and not tile.takes_turns
+    absent = 0 if can_retreat else -rows % (16 if tile.teams == 1 else tile.rows)
     copying = _ROW * (tile.columns + (tile.rows if rows >= 64 else rows)) + _PAST_THE_END * absent
     if load.promotes:
         multiplying += (_PROMOTION if tile.teams == 2 else _STAGE) / steps

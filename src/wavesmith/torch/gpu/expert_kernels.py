@@ -11,6 +11,7 @@ from torch import Tensor
 from wavesmith.torch.experts import allocate_sums, rising
 from wavesmith.torch.gpu.arguments import Pointer, Size
 from wavesmith.torch.gpu.compiled import kernel_for, properties_of_device
+from wavesmith.torch.gpu.layout import cdiv
 
 _BLOCK = tl.constexpr(1024)
 
@@ -42,7 +43,7 @@ class Clearing:
             for place, each in enumerate(results, 1)
         )
         arguments = pointers, layouts, Pointer.to(0, ends, ends.dtype), ends.stride(0), Size(len(ends)), Size(rows)
-        most = max(triton.cdiv(each.numel(), _BLOCK.value) for each in results)
+        most = max(cdiv(each.numel(), _BLOCK.value) for each in results)
         programs = min(most, 4 * properties_of_device()["multiprocessor_count"])
         self._start = kernel_for(_clear, arguments).bound(arguments, programs)
 
@@ -96,7 +97,7 @@ def sum_on_gpu(left: Tensor, right: Tensor | None, ends: Tensor) -> Tensor:
     tile, step, warps = (128, 64, 8) if is_large else (64, 32, 4)
     accumulator = {torch.float64: tl.float64, torch.int32: tl.int32}.get(left.dtype, tl.float32)
     strides = (*left.stride(), *(() if right is None else right.stride()))
-    grid = (experts * triton.cdiv(height, tile) * triton.cdiv(width, tile),)
+    grid = (experts * cdiv(height, tile) * cdiv(width, tile),)
     with torch.cuda.device(left.device) if left.is_cuda else nullcontext():
         tensors = left, right, result, rising(ends, len(left))
         _sum[grid](*tensors, strides, height, width, tile, step, accumulator, num_warps=warps)

@@ -47,6 +47,12 @@ class Job(NamedTuple):
     def height(self) -> int:
         return math.prod(self.shape[-2:-1])
 
+    @property
+    def promotes(self) -> bool:
+        """Whether each step's sum of 8-bit products is added to the total apart."""
+        product = self.operation.product
+        return bool(product and self.tensors[0].element_size() == 1 and (product.is_scaled or not product.fast))
+
 
 class Unaligned(Exception):
     """The tile needs a descriptor for each matrix, and one of them cannot have it."""
@@ -73,7 +79,8 @@ class Launch:
     def __init__(self, job: Job) -> None:
         operation, shape, quantizer = job.operation, job.shape, job.operation.quantizer
         self._operation, self._pairs = operation, job.pairs
-        self._first, self._random = len(factor_names(operation)), operation.program.stochastic
+        self._places = {name: place for place, name in enumerate(factor_names(operation))}
+        self._first, self._random = len(self._places), operation.program.stochastic
         operands = job.tensors[self._first : len(job.tensors) - self._random]
         self._count = len(job.tensors)
         self.pointers = [  # by place: the tensors, and then the results
@@ -91,7 +98,7 @@ class Launch:
         strides += of_factors.values()
         self._batched = any(any(own) for name, own in of_factors.items() if name not in ("a", "a_scales"))
         self._experts: tuple[Any, ...] = ()  # as `Work` has them
-        if "ends" in factor_names(operation):
+        if "ends" in self._places:
             ends, apart = job.tensors[self._first - 1], tuple(expert_stride(operation, each) for each in operands)
             self._experts = self.pointers[self._first - 1], ends.stride(0), Size(len(ends)), apart
         sources = {each.source for each in operation.streamed.values.values()}
@@ -123,6 +130,13 @@ class Launch:
             given.append(make(count, dtype=dtype, device=self._device))
         for start in self.starts:
             start(given)
+
+    def _cut_into_bands(self, job: Job, rows: int) -> int:
+        """The most bands of so many rows that a linear has. Batches stay apart only if a band could straddle two."""
+        if not self._batched and (self._batches == 1 or job.height % rows == 0):
+            self._batches = None
+        bands = cdiv(job.height, rows) * self._batches if self._batches else cdiv(self.layout.rows, rows)
+        return bands + len(job.tensors[1]) * job.operation.grouped
 
     def _scratch(self, make: Callable[..., Tensor], count: int, dtype: torch.dtype) -> Pointer:
         """Memory that each call makes for itself, with torch.empty or torch.zeros."""

@@ -11,7 +11,7 @@ from wavesmith.formats import F32
 from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
 from wavesmith.targets import Feature
-from wavesmith.torch.factors import factor_names, factors_of
+from wavesmith.torch.factors import factors_of
 from wavesmith.torch.gpu import kernels
 from wavesmith.torch.gpu.arguments import Descriptor, Pointer
 from wavesmith.torch.gpu.compiled import properties_of_device
@@ -29,14 +29,11 @@ _MOST_IMPRECISE = 128  # fp8 products that Hopper may sum in fewer bits than f32
 class LinearLaunch(Launch):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job)
-        operation, product, (rows, columns, *_) = job.operation, job.operation.product, self.layout
+        operation, product, columns = job.operation, job.operation.product, self.layout.columns
         assert product
-        self.tile, self._places = tile, {name: place for place, name in enumerate(factor_names(operation))}
-        gated, bands = len(product.names) > 1, cdiv(job.height, tile.rows)
+        self.tile, gated, down = tile, len(product.names) > 1, self._cut_into_bands(job, tile.rows)
         self._width = tile.columns // (1 + (gated or tile.halves))
-        self.parts = Parts(cdiv(columns, self._width), bands)
-        if not self._batched and (self._batches == 1 or job.height % tile.rows == 0):  # no tile straddles two
-            self._batches = None
+        self.parts = Parts(cdiv(columns, self._width), cdiv(job.height, tile.rows))
 
         scaling = product.a.scaling
         self._decodes = bool(scaling and (scaling.fmt is not F32 or not multiplies(product.dtypes, operation.target)))
@@ -69,8 +66,6 @@ class LinearLaunch(Launch):
             self._code(tile.rows, self._width, Holding(self._repeated)),
             how,
         )
-        down = bands * self._batches if self._batches else cdiv(rows, tile.rows)
-        down += len(job.tensors[1]) * operation.grouped  # at most
         self.compiled = self._compile(kernels.linear, arguments, **matrix_options(product.dtypes, operation.target))
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
         self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, tile.columns // (1 + gated)), resident))]

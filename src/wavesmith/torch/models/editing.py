@@ -173,6 +173,13 @@ class Editor:
         return found
 
 
+def retrace(node: Node, like: Node) -> None:
+    """After its inputs' shapes or strides have changed. `like` gives the fake mode, as a split's value is a list."""
+    node.meta.pop("tensor_meta", None)
+    with value(like).fake_mode, torch.no_grad():
+        node.meta["val"] = node.target(*map_arg(node.args, value), **node.kwargs)
+
+
 def take_sizes_from_inputs(flow: Flow) -> None:
     """Or a value would have to be stored only so that its size can be asked."""
     for target in (aten.sym_size.int, aten.sym_numel.default):

@@ -15,10 +15,8 @@ MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next
 UNSTAGED = 0.15  # with more, our product's extra time, as a share of cuBLAS's
 POWER = 0.025  # the same for any product that is long enough to meet the card's power limit
 MANY_ROWS = 1024  # from which one does
-USUAL_WASTE, FELT_WASTE = (
-    0.15,
-    0.65,
-)  # cuBLAS has tiles of more sizes. Of our waste past the first share, the second shows
+USUAL_WASTE = 0.15  # what cuBLAS, with its tiles of more sizes, wastes too
+FELT_WASTE = 0.65  # the share of any further waste that shows in our time
 SHORTEST = 8e-6  # seconds of multiplying. In less, latency hides that waste
 SPARE_TIME = 2  # a product's time over that of its epilogue's traffic
 MARGIN = 1.25  # by which what is saved must outweigh what is spent
@@ -33,14 +31,11 @@ class Work(NamedTuple):
     k: int = 0  # 0 if it has no product
     itemsize: int = 2  # of the factors
     is_gated: bool = False
-    transposed: str = ""  # "a", "w" or "a,w": K is that factor's slow axis
     has_aligned_factors: bool = True  # each of their rows starts at a multiple of 16 bytes
     has_aligned_results: bool = True
     read: int = 0  # matrices, beside the factors
     written: int = 1
-    has_row_sums: bool = False
-    has_column_sums: bool = False
-    saved_bytes: int = 0  # no longer written or read
+    saved_bytes: int = 0  # that cuBLAS and that kernel move, and the operator does not
     saved_launches: int = 0
     copied_bytes: int = 0  # written and read only to lay its operands out
     repeated_flops: int = 0

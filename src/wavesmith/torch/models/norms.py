@@ -154,5 +154,5 @@ def _objection(flow: Flow, norm: Norm, products: list[Product]) -> str | None:
             taken.update(chosen[-1].products)
     *readers, maker = instead = [work_of(each) for each in chosen]
     saved = maker.saved_bytes + size_of(products[0].a)  # h is not read back
-    maker = maker._replace(written=maker.written + 1, has_row_sums=True, saved_bytes=saved)
+    maker = maker._replace(written=maker.written + 1, saved_bytes=saved)
     return objection(norm.scaled, [*readers, maker], instead)

@@ -4,12 +4,12 @@ Joined Q, K and V then have an epilogue each. So can the halves of a gate in tra
 whole product for the backward pass. That pass still has one product over the whole weight for each gradient.
 """
 
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
-from wavesmith.torch.models.editing import Editor
+from wavesmith.torch.models.editing import Editor, retrace
 from wavesmith.torch.models.frames import plain
 from wavesmith.torch.models.gains import Work
-from wavesmith.torch.models.nodes import aten, is_backward, is_view, shape, value
+from wavesmith.torch.models.nodes import aten, is_backward, is_view, shape
 from wavesmith.torch.models.products import Product, halves, matches, parts_of, read_product, unfit
 from wavesmith.torch.models.regions import Flow, grow
 from wavesmith.torch.models.steps import Kind
@@ -70,10 +70,8 @@ def _replace(flow: Flow, product: Product, part: Node, columns: range) -> None:
     *bias, b = (editor.call(aten.slice.Tensor, each, -1, *bounds) for each in (product.bias, product.b) if each)
     views = _views(part)
     flow.replace(part, editor.reshaped(editor.call(product.node.target, *bias, product.a, b), shape(part)))
-    with value(part).fake_mode:
-        for view in views:  # whose strides are now those of a dense matrix
-            view.meta.pop("tensor_meta", None)
-            view.meta["val"] = view.target(*map_arg(view.args, value), **view.kwargs)
+    for view in views:  # whose strides are now those of a dense matrix
+        retrace(view, part)
 
 
 def _views(node: Node) -> list[Node]:

@@ -20,15 +20,12 @@ _TILED_HEADS = 16, 32, 64, 128, 256
 def work_of(match: Match) -> Work:
     lifted, region = match.lifted, match.lifted.region
     m, n = map(count, region.frame)
-    extents = {region.lays[each].extent for each in lifted.results}
     spread = [each.part.node for each in lifted.operands.values() if each.is_spread]
     work = Work(
         m,
         n,
         read=len(lifted.read),
         written=len(lifted.written),
-        has_row_sums=ROW in extents,
-        has_column_sums=COLUMN in extents,
         copied_bytes=2 * sum(m * n * value(each).itemsize for each in spread),
     )
     return _with_product(work, match) if match.products else work
@@ -38,21 +35,19 @@ def _with_product(work: Work, match: Match) -> Work:
     lifted, region, first = match.lifted, match.lifted.region, match.products[0]
     factors = [first.a, *(each.b for each in match.products)]
     copied = [each for each in factors if not is_strided_once(each)]
-    slow = [name for name, each, k in (("a", first.a, 1), ("w", first.b, 0)) if not is_one(value(each).stride(k))]
     saved = launches = 0
     if any(not step.is_view for step in region.steps.values()):  # cuBLAS adds a bias itself
-        # A product is no longer read back, nor written unless it is kept. A result may have to be read back instead.
+        # A fused product is not read back, nor written unless it is kept. A result may have to be read back instead.
         saved = sum(size_of(each) * (1 if each in lifted.results else 2) for each in region.sources)
+        extents = {region.lays[each].extent for each in lifted.results}
         again = [each for each in lifted.written if region.is_read_again(each)]
-        saved += (work.has_column_sums + len(region.carried)) * size_of(region.sources[0]) - sum(map(size_of, again))
-        launches = (
-            len(match.products) + len(region.carried) - bool(again) - work.has_row_sums
-        )  # sums are finished by a small kernel
+        saved += ((COLUMN in extents) + len(region.carried)) * size_of(region.sources[0]) - sum(map(size_of, again))
+        finishes = ROW in extents  # a small kernel adds a row's partial sums
+        launches = len(match.products) + len(region.carried) - bool(again) - finishes
     return work._replace(
         k=count(shape(first.a)[1]),
         itemsize=value(first.a).itemsize,
         is_gated=len(region.sources) > 1,
-        transposed=",".join(slow),
         has_aligned_factors=all(_is_aligned(each) for each in factors if each not in copied),
         has_aligned_results=all(work.n * value(each).itemsize % ALIGNMENT == 0 for each in lifted.written),
         saved_bytes=saved,

@@ -8,9 +8,9 @@ import math
 from enum import Enum, auto
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
-from wavesmith.torch.models.editing import Editor
+from wavesmith.torch.models.editing import Editor, retrace
 from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.gains import Work
 from wavesmith.torch.models.nodes import (
@@ -136,9 +136,7 @@ def _widen(fusing: Fusing, product: Product, matrices: list[Node], users: list[N
         if each.target in (*_VIEWS, aten.full.default):
             place = int(each.target in _VIEWS)
             each.update_arg(place, [*each.args[place][:-1], n + more])
-        each.meta.pop("tensor_meta", None)
-        with value(each).fake_mode, torch.no_grad():
-            each.meta["val"] = each.target(*map_arg(each.args, value), **each.kwargs)
+        retrace(each, node)
     for user in users:
         editor = Editor(flow, user, user)
         if user.target is aten.mm.default:

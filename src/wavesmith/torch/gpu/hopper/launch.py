@@ -9,7 +9,6 @@ from torch import Tensor
 
 from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
-from wavesmith.torch.factors import factor_names
 from wavesmith.torch.gpu.arguments import Descriptor
 from wavesmith.torch.gpu.compiled import properties_of_device
 from wavesmith.torch.gpu.hopper import kernel, pairing
@@ -33,18 +32,15 @@ class HopperLaunch(Launch):
     def __init__(self, job: Job, tile: Tile, narrowest: int) -> None:
         """`narrowest` columns must be in one piece of the epilogue."""
         super().__init__(job)
-        operation, product, (rows, columns, *_) = job.operation, job.operation.product, self.layout
+        operation, product, columns = job.operation, job.operation.product, self.layout.columns
         assert product
         if operation.rope and not operation.rope.interleaved and job.pairs in _ACROSS_LANES:
             raise Unaligned
         programs = 1 + tile.paired
         high = programs * tile.rows
-        if not self._batched and (self._batches == 1 or job.height % high == 0):  # no tile straddles two
-            self._batches = None
-        self.tile, self._places = tile, {name: place for place, name in enumerate(factor_names(operation))}
+        self.tile, down = tile, self._cut_into_bands(job, high)
         depth, size, self._sides = job.tensors[0].shape[-1], job.tensors[0].element_size(), len(product.names)
         self._is_scaled = product.is_scaled
-        promotes = size == 1 and (product.is_scaled or not product.fast)
         self._parts = max(self._sides, programs)
         shares, steps = 1 if tile.takes_turns else tile.teams, tile.depth // SWIZZLE
         self._height, self._step = tile.rows // shares, SWIZZLE // size
@@ -71,7 +67,7 @@ class HopperLaunch(Launch):
             retreats=self._can_retreat(a),
             parts=self._parts,
             sides=self._sides,
-            promotes=promotes,
+            promotes=job.promotes,
             a_transposed=a.transposed,
             w_transposed=weights[0].transposed,
             a_layout=a.layout,
@@ -91,8 +87,6 @@ class HopperLaunch(Launch):
             pipeline,
         )
         self.parts = Parts(cdiv(columns, piece), bands * high // _PIECE_ROWS)
-        down = bands * self._batches if self._batches else cdiv(rows, high)
-        down += len(job.tensors[1]) * operation.grouped  # at most
         resident = properties_of_device()["multiprocessor_count"]
         self.compiled = self._compile(kernel.linear, arguments, revise=pairing.revised if tile.paired else None)
         self.starts = [

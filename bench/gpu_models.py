@@ -1,6 +1,6 @@
 """Whole models on a GPU: wt.optimize beside eager PyTorch, torch.compile and Liger-Kernel in the same run.
 
-python -m bench.gpu_models [--tiny] [--explain] [--profile] [prefill] [training] [decode] [gpt2] [phi3]
+python -m bench.gpu_models [--tiny] [--explain] [--profile] [parts]
 
 The models are Hugging Face's, with random bf16 weights. Results and gradients are first checked against the model in
 f32. It needs `pip install transformers liger-kernel`. --tiny runs small models on the CPU, without Liger or CUDA
@@ -44,10 +44,10 @@ class Task(nn.Module):
         model.loss_type = "ForCausalLM"  # to guess it, transformers logs a line, which would cut the graph
         self.train(trains)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
         if self.training:
-            return self.model(tokens, labels=tokens, use_cache=False).loss
-        return self.model(tokens, use_cache=False).logits
+            return self.model(tokens, attention_mask=mask, labels=tokens, use_cache=False).loss
+        return self.model(tokens, attention_mask=mask, use_cache=False).logits
 
 
 def llama() -> nn.Module:
@@ -72,6 +72,20 @@ def phi3() -> nn.Module:
     return transformers.Phi3ForCausalLM(transformers.Phi3Config(**sizes, num_hidden_layers=4, pad_token_id=0))
 
 
+def mixtral() -> nn.Module:
+    """Two layers of Mixtral-8x7B."""
+    sizes = {"vocab_size": 99, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 8} if TINY else {}
+    return transformers.MixtralForCausalLM(transformers.MixtralConfig(**sizes, num_hidden_layers=2))
+
+
+def qwen_moe() -> nn.Module:
+    """Two layers of Qwen3-30B-A3B: 128 narrow experts, of which a token takes 8."""
+    sizes = {"vocab_size": 99, "hidden_size": 32, "moe_intermediate_size": 16, "num_experts": 16} if TINY else {}
+    return transformers.Qwen3MoeForCausalLM(
+        transformers.Qwen3MoeConfig(**sizes, head_dim=8 if TINY else 128, num_hidden_layers=2)
+    )
+
+
 def with_liger(task: Task) -> Callable:
     """Liger patches the library's globals too. Here those hold only during its own calls."""
     from liger_kernel.transformers import apply_liger_kernel_to_llama
@@ -80,20 +94,20 @@ def with_liger(task: Task) -> Callable:
         apply_liger_kernel_to_llama(model=task.model)
         rope = modeling_llama.apply_rotary_pos_emb
 
-    def call(tokens: Tensor) -> Tensor:
+    def call(*inputs: Tensor | None) -> Tensor:
         original, modeling_llama.apply_rotary_pos_emb = modeling_llama.apply_rotary_pos_emb, rope
         try:
-            return task(tokens)
+            return task(*inputs)
         finally:
             modeling_llama.apply_rotary_pos_emb = original
 
     return call
 
 
-def step(model: Callable, parameters: list[Tensor], tokens: Tensor) -> list[Tensor]:
+def step(model: Callable, parameters: list[Tensor], *inputs: Tensor | None) -> list[Tensor]:
     """With parameters, it trains."""
     with torch.set_grad_enabled(bool(parameters)):
-        result = model(tokens)
+        result = model(*inputs)
     return [result.detach(), *(torch.autograd.grad(result, parameters) if parameters else ())]
 
 
@@ -130,7 +144,9 @@ def kernels_of(call: Callable, count: int = 24) -> list[str]:
     ]
 
 
-def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False) -> Callable:
+def compare(
+    make: Callable, batch: int, length: int, *, trains: bool = False, in_graph: bool = False, masked: bool = False
+) -> Callable:
     """Prepares the contenders, which share one set of weights, and gives what measures them."""
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -138,7 +154,8 @@ def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in
         task = Task(make().bfloat16(), trains)
         size = (min(batch, 3), min(length, 8)) if TINY else (batch, length)
         tokens, wide = torch.randint(task.model.config.vocab_size, size), copy.deepcopy(task).float()
-        wanted = sampled(step(wide, list(wide.parameters()) * trains, tokens))
+        inputs = tokens, torch.ones_like(tokens) if masked else None
+        wanted = sampled(step(wide, list(wide.parameters()) * trains, *inputs))
         del wide
         torch.cuda.empty_cache()
 
@@ -148,12 +165,13 @@ def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in
     work, errors, parameters = {}, {}, list(task.parameters())
     for name, wrap in wraps.items():
         own = copy.deepcopy(task, {id(each): each for each in parameters})
-        work[name] = partial(step, wrap(own), parameters * trains, tokens)
+        work[name] = partial(step, wrap(own), parameters * trains, *inputs)
         errors[name] = error(work[name](), wanted)
         torch.cuda.empty_cache()
 
     def measure() -> bool:
-        print(make.__name__, list(size), *["forward and backward"] * trains, *["in a CUDA graph"] * in_graph, sep=", ")
+        ways = {"forward and backward": trains, "in a CUDA graph": in_graph, "with a mask of ones": masked}
+        print(make.__name__, list(size), *filter(ways.get, ways), sep=", ")
         show("error against f32", errors, "{:.2e}")
         if not TINY:
             show("peak MiB", {name: peak_bytes(call) / 2**20 for name, call in work.items()}, "{:.0f}")
@@ -169,7 +187,7 @@ def compare(make: Callable, batch: int, length: int, *, trains: bool = False, in
 
     if "--explain" in sys.argv:
         with torch.set_grad_enabled(trains):
-            print(wt.explain(task, tokens), flush=True)
+            print(wt.explain(task, *inputs), flush=True)
     return measure
 
 
@@ -179,12 +197,14 @@ PARTS = {
     "decode": [partial(compare, llama, *size, in_graph=True) for size in ((64, 1), (1, 256))],
     "gpt2": [partial(compare, gpt2, 8, 1024, trains=trains) for trains in (False, True)],
     "phi3": [partial(compare, phi3, 2, 2048, trains=True)],
+    "masked": [partial(compare, llama, 4, 2048, masked=True)],
+    "experts": [partial(compare, make, 2, 2048) for make in (mixtral, qwen_moe)],
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*")
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--explain", action="store_true", help="also list what is fused")
     parser.add_argument("--profile", action="store_true", help="also list each contender's kernels")

@@ -117,14 +117,22 @@ class Experts(nn.Module):
         return total
 
 
+def grouped(a, w, ends):
+    """Float64, which PyTorch's kernel refuses, is multiplied by every expert. Its rows past the last end are 0."""
+    if a.dtype is not torch.float64:
+        return torch._grouped_mm(a, w, ends)
+    rows = torch.arange(len(a), device=a.device)[:, None]
+    return ((a @ w) * ((rows < ends[:, None, None]) & (rows >= F.pad(ends, [1, -1])[:, None, None]))).sum(0)
+
+
 def outcome(function, inputs, parameters=()):
     """The results, and the gradients of a fixed random sum of them."""
     results = function(*inputs)
     results = list(results) if isinstance(results, tuple) else [results]
     moving = [each for each in results if each.requires_grad]
     leaves = [each for each in (*inputs, *parameters) if each.requires_grad]
-    generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(each.shape, generator=generator).bfloat16().to(each.dtype) for each in moving]
+    generator = torch.Generator("cpu").manual_seed(0)
+    weights = [torch.randn(each.shape, generator=generator, device="cpu").bfloat16().to(each) for each in moving]
     return [each.detach() for each in (*results, *(torch.autograd.grad(moving, leaves, weights) if moving else ()))]
 
 

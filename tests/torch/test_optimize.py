@@ -25,6 +25,7 @@ from .small_models import (
     Gpt,
     Llama,
     assert_as_near_as_eager,
+    grouped,
     heads,
     rotate_half,
 )
@@ -144,6 +145,24 @@ def test_experts_whose_sizes_depend_on_data(graphs):
     model = Experts().requires_grad_(False)
     assert_as_near_as_eager(wt.optimize(model), model, torch.randn(19, WIDTH))
     assert "silu(gate) * up" in [text for graph in graphs for text in fused(graph)]
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_gated_experts_of_any_rows_that_clear_the_last_ones_before_their_halves_are_taken(graphs, device, trains):
+    def experts(a, w, down, bias, ends):
+        is_spare = torch.arange(len(a), device=a.device)[:, None] >= ends[-1]
+        gate, up = (grouped(a.masked_fill(is_spare, 0), w.mT, ends) + bias).masked_fill(is_spare, 0).chunk(2, -1)
+        return grouped(F.silu(gate) * up, down.mT, ends).masked_fill(is_spare, 0)
+
+    compiled = wt.optimize(experts)
+    for rows, ends in ((40, [8, 24, 32]), (56, [8, 24, 56])):
+        inputs = [random(*each) for each in ((rows, 64), (3, 256, 64), (3, 64, 128))]
+        inputs = [each.requires_grad_(trains) for each in inputs] + [random(256).detach()]
+        torch._dynamo.mark_dynamic(inputs[0], 0)
+        assert_as_near_as_eager(compiled, experts, *inputs, torch.tensor(ends, dtype=torch.int32))
+    assert len(graphs) == 1 + trains
+    assert all(part in " ".join(fused(graphs[0])) for part in ("0 if r else gate + c", "0 if r else up + c2", "silu("))
+    assert not trains or "0 if r else x" in fused(graphs[1])
 
 
 def test_a_cache_is_updated_in_place_and_views_stay_views(graphs):

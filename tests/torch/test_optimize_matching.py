@@ -17,7 +17,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from wavesmith.torch.models import gains
 from wavesmith.torch.models.fusing import Fusing
 
-from .small_models import assert_as_near_as_eager, rotate_half
+from .small_models import assert_as_near_as_eager, grouped, rotate_half
 
 
 def fuse(function, *inputs, remade=None):
@@ -272,6 +272,40 @@ def test_a_norm_keeps_f16_in_range():
     assert "x * r" not in between_products(lambda h, g: rms(h * 1000) * 100, torch.matmul, torch.float16)
 
 
+@pytest.mark.parametrize(
+    ("after", "wanted"),
+    [
+        (lambda x, y, spare: F.gelu(x + y), "gelu_erf(x + y)"),
+        (lambda x, y, spare: torch.mul(*x.chunk(2, -1)), "gate * up"),
+        (lambda x, y, spare: x.masked_fill(spare, 0).tanh() * y, "tanh(0 if r else x) * y"),
+        (lambda x, y, spare: x.masked_fill(spare, 0).sigmoid(), None),
+        (lambda x, y, spare: x.masked_fill(spare, 0) + y, None),
+        (lambda x, y, spare: x.masked_fill(spare, 1), None),
+        (lambda x, y, spare: torch.where(spare, y, x), None),
+        (lambda x, y, spare: x * y + 1, None),
+        (lambda x, y, spare: torch.where(spare | (x > 0), y, 0), None),
+        (lambda x, y, spare: x.sum(0), None),
+    ],
+)
+def test_an_epilogue_follows_experts_only_if_the_rows_past_their_end_may_be_zero(after, wanted):
+    def experts(a, w, y, ends):
+        return after(grouped(a, w, ends), y, torch.arange(8)[:, None] >= ends[-1])
+
+    inputs = [torch.randn(each).bfloat16() for each in ((8, 8), (2, 8, 16), (8, 16))] + [torch.tensor([3, 8]).int()]
+    module, notes = fuse(experts, *inputs)
+    assert [each.expression for each in notes if each.kind == "linear"] == [wanted] * bool(wanted)
+    assert_as_near_as_eager(lambda *given: module(*given)[0], experts, *inputs)
+
+
+def test_a_gate_over_two_weights_needs_the_same_ends():
+    def gated(a, w, v, ends, others):
+        return grouped(a, w, ends).relu() * grouped(a, v, ends if others is None else others)
+
+    inputs = [torch.randn(each).bfloat16() for each in ((8, 8), (2, 8, 8), (2, 8, 8))] + [torch.tensor([3, 8]).int()]
+    for others in (None, torch.tensor([5, 8]).int()):
+        assert ("relu(gate) * up" in [each.expression for each in fuse(gated, *inputs, others)[1]]) == (others is None)
+
+
 def on_gpu(monkeypatch, function, *shapes, major=9, dtype=torch.bfloat16, may_copy=False):
     properties = SimpleNamespace(major=major, total_memory=80 << 30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
@@ -306,6 +340,19 @@ def test_a_gpu_takes_rope_only_where_a_tile_holds_its_pairs(monkeypatch, head, i
 
     first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, head)] * 2, may_copy=True)[0]
     assert "rope(" in first if is_taken else "would not pay" in first
+
+
+def test_a_gpu_takes_gated_experts_unless_their_sides_alternate_in_memory(monkeypatch):
+    def decided(turn, sides, *weight):
+        def gated(a, w, ends):
+            return torch.mul(*sides(grouped(a, turn(w), ends.int())))
+
+        return on_gpu(monkeypatch, gated, (8192, 4096), (8, *weight), (8,))[0]
+
+    assert decided(lambda w: w.transpose(1, 2), lambda x: x.chunk(2, -1), 28672, 4096) == "gate * up"
+    assert "16 bytes" in decided(
+        lambda w: w, lambda x: [torch.ops.aten.slice(x, 1, n, None, 2) for n in (0, 1)], 4096, 28672
+    )
 
 
 def test_a_gpu_leaves_a_product_that_its_tiles_fit_badly(monkeypatch):

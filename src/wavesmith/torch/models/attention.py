@@ -12,9 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses import FakeTensor
+from torch.backends.cuda import SDPAParams, can_use_cudnn_attention
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.attention import SDPBackend
 
 from wavesmith.torch.models.nodes import hint, place_of, same, same_shape
 from wavesmith.torch.models.positions import Formulas, Polygon, Unknown, unknown
@@ -24,7 +26,6 @@ _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _SHAPED_LIKE = ("new_ones", "new_zeros", "new_full", "ones_like", "zeros_like", "full_like")
 _SIZES = (int, torch.SymInt, torch.Size)
 _WIDEST_HEADS = {8: 192, 9: 256, 10: 256, 12: 192}  # that flash attention trains, by a GPU's major version
-_FROM_DATA = "its mask is made from a tensor's data, so it takes a slower kernel"
 _OTHER_MASK = "its mask could not be shown to be the causal one, so it takes a slower kernel"
 
 
@@ -42,8 +43,7 @@ def simplify_attention(module: GraphModule) -> list[Note]:
             changes, reason = masks.without(given)
             if reason:
                 notes.append(Note("forward", "attention", "", place_of(node), reason))
-                continue
-        changes |= _with_shared_heads(node, given, masks)
+        changes |= _with_shared_heads(node, given | changes, masks)
         if changes:
             given |= changes
             node.args, node.kwargs = tuple(given.pop(name) for name in _PARAMETERS[:3]), given
@@ -73,7 +73,7 @@ class _Masks:
         """The arguments that replace the mask, or why there are none."""
         mask = self._passed.get(given["attn_mask"], given["attn_mask"])
         if mask not in self._of_sizes:
-            return {}, _FROM_DATA
+            return {}, ""  # masks.py looks at it in each call
         last_query, last_key = (_example(given[name]).shape[-2] - 1 for name in ("query", "key"))
         whole = [(query, key) for query in (0, last_query) for key in (0, last_key)]
         lower = [(0, 0), (last_query, 0), (last_query, last_query)]
@@ -138,7 +138,8 @@ def _with_shared_heads(node: Node, given: dict[str, Any], masks: _Masks) -> dict
         return {}
     if given.get("is_causal") and not same(query.shape[2], key.shape[2]):
         return {}  # which the kernels that share heads refuse
-    return {"key": sources[0], "value": sources[1], "enable_gqa": True}
+    changes = {"key": sources[0], "value": sources[1], "enable_gqa": True}
+    return changes if given.get("attn_mask") is None or _shares_heads_under_a_mask(given | changes) else {}
 
 
 def _before_repeating(node: Node) -> Any:
@@ -171,6 +172,17 @@ def _shares_heads(result: Tensor) -> bool:
         return result.device.type == "cpu"
     head, widest = result.shape[-1], _WIDEST_HEADS.get(torch.cuda.get_device_properties(result.device).major, 0)
     return isinstance(head, int) and head <= widest and result.itemsize == 2 and torch.backends.cuda.flash_sdp_enabled()
+
+
+def _shares_heads_under_a_mask(given: dict[str, Any]) -> bool:
+    """On a GPU only cuDNN does, and PyTorch does not always try that before it stores all the scores."""
+    tensors, dropout = [_example(given[name]) for name in _PARAMETERS[:4]], given.get("dropout_p", 0.0)
+    if not tensors[0].is_cuda:
+        return True
+    order = torch._C._get_sdp_priority_order()  # noqa: SLF001
+    if isinstance(dropout, Node) or order.index(SDPBackend.MATH.value) < order.index(SDPBackend.CUDNN_ATTENTION.value):
+        return False
+    return can_use_cudnn_attention(SDPAParams(*tensors, dropout, False, True))
 
 
 def _passed_to_checkpoints(nodes: list[Node]) -> dict[Node, Node]:

@@ -15,7 +15,7 @@ from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.fx_passes.post_grad import remove_noop_ops
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
 import wavesmith
 from wavesmith.torch.models.attention import simplify_attention
@@ -23,6 +23,7 @@ from wavesmith.torch.models.embeddings import compact_embeddings
 from wavesmith.torch.models.fusing import Fusing
 from wavesmith.torch.models.keeping import choose_what_is_kept
 from wavesmith.torch.models.loss import fuse_losses
+from wavesmith.torch.models.masks import is_masked, look_at_masks
 from wavesmith.torch.models.nodes import aten, is_backward
 from wavesmith.torch.models.padding import is_odd, pad_gradients
 from wavesmith.torch.models.parting import is_parted, part_products
@@ -97,9 +98,10 @@ class _JointPass(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for each in self._earlier:
             each(graph)
-        if any(is_backward(e) or is_odd(e) or is_parted(e) or e.target is aten.gather.default for e in graph.nodes):
+        if any(map(_concerns_joint_passes, graph.nodes)):
             remove_noop_ops(graph)  # which Inductor does next
             fusing = Fusing(graph, "forward")
+            look_at_masks(fusing)
             part_products(fusing.flow)
             fuse_losses(fusing)
             widen_losses(fusing)
@@ -110,6 +112,10 @@ class _JointPass(CustomGraphPass):
     def uuid(self) -> Any:
         earlier = [each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._earlier]
         return None if None in earlier else (_source_digest(), *earlier)
+
+
+def _concerns_joint_passes(node: Node) -> bool:
+    return node.target is aten.gather.default or any(test(node) for test in (is_backward, is_odd, is_parted, is_masked))
 
 
 @cache

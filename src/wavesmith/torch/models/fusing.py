@@ -23,7 +23,7 @@ from wavesmith.torch.models.nodes import (
     shape,
 )
 from wavesmith.torch.models.norms import find_norms, shift_norm
-from wavesmith.torch.models.products import Match, matches, product_at, unfit, unfit_sizes
+from wavesmith.torch.models.products import Match, matches, product_at, read_grouped, unfit, unfit_sizes
 from wavesmith.torch.models.regions import Flow, followers, grow
 from wavesmith.torch.models.report import Note
 from wavesmith.torch.models.steps import Kind, Part, Step
@@ -54,14 +54,15 @@ class Fusing:
                 self.note(norm.scaled, "norm", "", f"it is not moved into the products around it: {shifted}")
             else:
                 self._bound.update(shifted)
+        products = {node for node in nodes if node.target in PRODUCTS or read_grouped(node)}
         for node in reversed(nodes):
-            if node.target in PRODUCTS and node.users:
+            if node in products and node.users:
                 self._product(node)
         for node in nodes:
             step = self.flow.step(node) if node.users and node not in self._declined else None
             if step and step.kind in (Kind.REDUCTION, Kind.TURN):
                 self._rows(node, step)
-            elif node.users and node.target not in PRODUCTS and _is_foreign(node):
+            elif node.users and node not in products and _is_foreign(node):
                 self.note(node, node.target.overloadpacket.__name__, "", "the language cannot say it")
 
     def note(self, node: Node, kind: str, expression: str, reason: str = "", direction: str = "") -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 BYTES_A_SECOND = 3.0e12  # a device copy
 FLOPS = 670e12  # cuBLAS in bf16
 LAUNCH = 2e-6  # seconds that even the smallest kernel adds
+WAIT = 1e-4  # seconds for which a GPU stands idle once the host has waited for it
 MULTIPROCESSORS = 132
 MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
 UNSTAGED = 0.15  # with more, our product's extra time, as a share of cuBLAS's
@@ -31,6 +32,7 @@ class Work(NamedTuple):
     k: int = 0  # 0 if it has no product
     itemsize: int = 2  # of the factors
     is_gated: bool = False
+    is_grouped: bool = False  # PyTorch's kernel for experts then stands for cuBLAS, and its tiles waste as much as ours
     has_aligned_factors: bool = True  # each of their rows starts at a multiple of 16 bytes
     has_aligned_results: bool = True
     read: int = 0  # matrices, beside the factors
@@ -54,9 +56,8 @@ def extra_time(work: Work) -> float:
 
     load = Load(work.m, work.n * (1 + work.is_gated), work.k * work.itemsize, work.itemsize, MULTIPROCESSORS)
     is_staged = work.read <= MOST_READ and work.written <= MOST_WRITTEN
-    return time * (
-        FELT_WASTE * max(waste(load) - USUAL_WASTE, 0) + POWER * (work.m >= MANY_ROWS) + UNSTAGED * (not is_staged)
-    )
+    wasted = 0 if work.is_grouped else max(waste(load) - USUAL_WASTE, 0)
+    return time * (FELT_WASTE * wasted + POWER * (work.m >= MANY_ROWS) + UNSTAGED * (not is_staged))
 
 
 def gain(work: Work) -> float:
@@ -69,6 +70,11 @@ def has_time_to_spare(work: Work) -> bool:
     """Whether the product takes so much longer than its epilogue's traffic that one more result costs nothing."""
     moved = (MOST_READ + MOST_WRITTEN) * work.m * work.n * work.itemsize
     return work.flops / FLOPS >= SPARE_TIME * moved / BYTES_A_SECOND
+
+
+def is_worth_a_wait(attention_flops: float) -> bool:
+    """A causal kernel skips half of the FLOPs, and one with a mask runs at about half of a product's rate."""
+    return attention_flops / FLOPS > MARGIN * WAIT
 
 
 def objection(works: Sequence[Work], instead: Sequence[Work] = (), *, is_hopper: bool) -> str | None:

@@ -17,7 +17,7 @@ from wavesmith.torch.call import FORMAT_OF
 from wavesmith.torch.definition import Definition, define
 from wavesmith.torch.models import terms
 from wavesmith.torch.models.frames import Lay
-from wavesmith.torch.models.nodes import PRODUCTS, constant, count, is_one, readers, same_shape, shape, value
+from wavesmith.torch.models.nodes import GROUPED, PRODUCTS, constant, count, is_one, readers, same_shape, shape, value
 from wavesmith.torch.models.regions import Region
 from wavesmith.torch.models.steps import ROUNDINGS, Kind, Part, Step
 from wavesmith.torch.models.terms import Term, term
@@ -53,6 +53,7 @@ class Lifted:
     given: Collection[Node]
     interleaved: bool = False
     apart: bool = False  # a gate has two weights
+    grouped: bool = False
 
     @property
     def read(self) -> list[Operand]:
@@ -77,7 +78,7 @@ class Lifted:
         labels = tuple(name for name, each in self.operands.items() if each.part.role == "t")
         is_wide = value(self.region.sources[0]).dtype is torch.float32  # an absolute bound would show in its results
         precision, layout = "accurate" if is_wide else "standard", "interleaved" if self.interleaved else "halves"
-        return _defined(self.text, self.multiplies, out, *roles, labels, precision, layout, self.apart)
+        return _defined(self.text, self.multiplies, out, *roles, labels, precision, layout, self.apart, self.grouped)
 
 
 @lru_cache(maxsize=1024)
@@ -91,10 +92,11 @@ def _defined(
     precision: str,
     gate_layout: str,
     apart: bool,
+    grouped: bool,
 ) -> Definition:
     formats = dict.fromkeys(labels, INT64)
     options = {"out": out, "formats": formats, "precision": precision, "gate_layout": gate_layout}
-    operation = read_operation(text, SM_90, multiplies=multiplies, rows=rows, cols=cols, **options)
+    operation = read_operation(text, SM_90, multiplies=multiplies, rows=rows, cols=cols, grouped=grouped, **options)
     return replace(define(operation, out, formats, None), apart=apart)
 
 
@@ -177,7 +179,7 @@ class _Lifter:
     def _is_cheap(self, node: Node, lay: Lay) -> bool:
         """To make again. It is not if a product has it stored anyway, or if a part of it would have to be spread."""
         leaves = self._reads(node)
-        is_stored = any(each.target in PRODUCTS for user in node.users for each in readers(user))
+        is_stored = any(each.target in (*PRODUCTS, GROUPED) for user in node.users for each in readers(user))
         is_spread = any(Operand(Part(each), lay, lay.extent_of(shape(each))).is_spread for each in leaves)
         return not (node in leaves or is_stored or is_spread)
 

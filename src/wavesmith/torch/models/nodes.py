@@ -23,6 +23,7 @@ RESHAPES = {
 }
 CAST = prims.convert_element_type.default
 PRODUCTS = (aten.mm.default, aten.addmm.default)
+GROUPED = aten._grouped_mm.default  # noqa: SLF001
 SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 
 

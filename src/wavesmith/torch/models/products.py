@@ -10,12 +10,14 @@ from torch.fx import Node
 
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.torch.models import terms
+from wavesmith.torch.models.clearing import may_be_cleared
 from wavesmith.torch.models.editing import Editor
 from wavesmith.torch.models.frames import Lay, plain
 from wavesmith.torch.models.gains import MOST_READ, MOST_WRITTEN
 from wavesmith.torch.models.lifting import Lifted, Read, Source, lift
 from wavesmith.torch.models.nodes import (
     FLOATS,
+    GROUPED,
     RESHAPES,
     SPLITS,
     Size,
@@ -33,15 +35,14 @@ from wavesmith.torch.models.nodes import (
 from wavesmith.torch.models.regions import Flow, Region, followers, grow, is_ready
 from wavesmith.torch.models.steps import Kind, Part
 
-_GATED = ("gate", "up")
-
 
 class Product(NamedTuple):
     node: Node
     a: Node  # [M, K]
-    b: Node  # [K, N]
+    b: Node  # [K, N], or [E, K, N] for experts
     bias: Node | None
     scale: Node | None = None  # [M, 1], applied before the bias
+    ends: Node | None = None  # of each expert's rows
 
     @property
     def lay(self) -> Lay:
@@ -65,18 +66,27 @@ def read_product(node: Node) -> Product | None:
     return None
 
 
+def read_grouped(node: Node) -> Product | None:
+    """Only where experts share out the rows."""
+    if node.target is not GROUPED:
+        return None
+    a, b, ends, bias, _ = arguments(node).values()
+    is_plain = (len(shape(a)), len(shape(b))) == (2, 3) and not bias and value(node).dtype is value(a).dtype
+    return Product(node, a, b, None, ends=ends) if is_plain else None
+
+
 def product_at(flow: Flow, node: Node) -> Product | None:
     """As an operator would make it."""
-    product = read_product(node)
+    product = read_product(node) or read_grouped(node)
     if product and node in flow.scaled:
         return product._replace(a=flow.scaled[node][0], scale=flow.scaled[node][1])
     return product
 
 
 def unfit(product: Product) -> str | None:
-    if not all(is_tensor(each, FLOATS) for each in (product.node, *product.node.all_input_nodes)):
+    if not all(is_tensor(each, FLOATS) for each in (product.node, product.a, product.b, product.bias) if each):
         return f"only f32, bf16 and f16 are fused, and it is {str(value(product.node).dtype).removeprefix('torch.')}"
-    return unfit_sizes((*shape(product.a), *shape(product.b)), shape(product.b)[1:])
+    return unfit_sizes((*shape(product.a), *shape(product.b)), shape(product.b)[-1:])
 
 
 def unfit_sizes(sizes: Sequence[Size], columns: Sequence[Size]) -> str | None:
@@ -87,7 +97,7 @@ def unfit_sizes(sizes: Sequence[Size], columns: Sequence[Size]) -> str | None:
 
 def is_strided_once(matrix: Node) -> bool:
     """Whether either axis is contiguous, which is all that the kernels ask of a factor."""
-    return any(map(is_one, value(matrix).stride()))
+    return any(map(is_one, value(matrix).stride()[-2:]))
 
 
 def oriented(node: Node, is_transposed: bool = False) -> tuple[Node, bool]:
@@ -111,12 +121,25 @@ class Match:
         return self.lifted.text == "x" and value(self.lifted.written[0]).dtype is value(self.seed).dtype
 
     def factors(self, editor: Editor) -> list[Node]:
-        found = [*(each.a for each in self.products[:1]), *(editor.permuted(each.b, (1, 0)) for each in self.products)]
-        return [each if is_strided_once(each) else editor.dense(each) for each in found]
+        weights = [editor.permuted(each.b, (0, 2, 1) if each.ends else (1, 0)) for each in self.products]
+        found = [*(each.a for each in self.products[:1]), *weights]
+        ends = [each.ends for each in self.products[:1] if each.ends]
+        return [each if is_strided_once(each) else editor.dense(each) for each in found] + ends
 
 
 def matches(flow: Flow, product: Product) -> Iterator[Match]:
     """The one that says most comes first. If nothing follows the product, the only one is bare."""
+    if not product.ends:
+        yield from _matches(flow, product)
+        return
+    sources = {product.node: product.source("x")}
+    bare = lift(grow(flow, {product.node: product.lay}, product.node).only(()), sources, multiplies=True)
+    for match in (*_matches(flow, product), Match(bare, (product,))):
+        if all(may_be_cleared(each) for each in match.lifted.results.values()):
+            yield replace(match, lifted=replace(match.lifted, grouped=True))
+
+
+def _matches(flow: Flow, product: Product) -> Iterator[Match]:
     lays, sources = {product.node: product.lay}, {product.node: product.source("x")}
     alone = epilogue(flow, lays, sources, product.node)
     yield from _of_halves(flow, product)
@@ -172,10 +195,10 @@ def takes_one_pass(lifted: Lifted) -> bool:
 def _of_two_weights(flow: Flow, gate: Product | None, up: Product) -> Iterator[Match]:
     if not (gate and gate.node < up.node and unshaped(gate.a) is unshaped(up.a) and gate.scale is up.scale):
         return
-    if not (same_shape(shape(gate.a), shape(up.a)) and same_shape(shape(gate.b), shape(up.b))):
+    if not (gate.ends is up.ends and same_shape(shape(gate.a), shape(up.a)) and same_shape(shape(gate.b), shape(up.b))):
         return
     if all(is_ready(each, gate.node, [gate.node]) for each in up.node.all_input_nodes):
-        pair = dict(zip(_GATED, (gate, up), strict=True))
+        pair = dict(zip(terms.GATED, (gate, up), strict=True))
         sources = {each.node: each.source(name) for name, each in pair.items()}
         lifted = epilogue(flow, dict.fromkeys(sources, up.lay), sources, gate.node)
         yield Match(replace(lifted, apart=True), (gate, up))
@@ -184,7 +207,7 @@ def _of_two_weights(flow: Flow, gate: Product | None, up: Product) -> Iterator[M
 def _of_halves(flow: Flow, product: Product) -> Iterator[Match]:
     if sides := halves(product):
         lay = plain(shape(next(iter(sides))))
-        named = zip(_GATED, sides.items(), strict=True)
+        named = zip(terms.GATED, sides.items(), strict=True)
         sources = {side: product.source(name, lay, (own.start, own.stop, own.step)) for name, (side, own) in named}
         lifted = epilogue(flow, dict.fromkeys(sources, lay), sources, product.node)
         if not set(sources) <= set(lifted.results):

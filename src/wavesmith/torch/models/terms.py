@@ -17,6 +17,7 @@ from wavesmith.language.axes import joined
 from wavesmith.language.functions import FUNCTIONS
 from wavesmith.language.shapes import ALL, COLUMN, ELEMENT, WHOLE, Extent
 
+GATED = ("gate", "up")  # the names of a gate's two products
 ROW_FOLDS = ("row_sum", "row_mean", "row_max", "row_min")
 _OF_WHOLE_ROWS = ("rms_norm", "layer_norm", "softmax")
 
@@ -39,7 +40,7 @@ _ATOM = 9
 _LONGEST_LINE = 100  # characters. A longer term becomes a step, which also bounds the nesting
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_ANALYTIC: dict[str, Callable[..., Any]] = {
+ANALYTIC: dict[str, Callable[..., Any]] = {
     **_ARITHMETIC,
     "neg": operator.neg,
     "**": np.power,
@@ -70,7 +71,7 @@ class Term:
     def _variables(self) -> tuple["Term", ...]:
         """Each term of which it is an analytic function, with no other variable. The nearest comes first."""
         varying = [arg for arg in self.args if arg.op != "number"]
-        if self.op not in _ANALYTIC or not varying:
+        if self.op not in ANALYTIC or not varying:
             return ()
         first, *others = [(arg, *arg._variables) for arg in varying]  # noqa: SLF001
         return tuple(each for each in first if all(each in other for other in others))
@@ -78,7 +79,7 @@ class Term:
     @cached_property
     def _leaves(self) -> frozenset["Term"]:
         """The farthest terms of which it is an analytic function."""
-        if self.op not in _ANALYTIC:
+        if self.op not in ANALYTIC:
             return frozenset([self] * (self.op != "number"))
         return frozenset().union(*(arg._leaves for arg in self.args))  # noqa: SLF001
 
@@ -182,7 +183,7 @@ def _agree(found: Any, wanted: Any) -> bool:
 def _at_probes(whole: Term, known: dict[Term, Any]) -> Any:
     if whole not in known:
         args = [_at_probes(arg, known) for arg in whole.args]
-        known[whole] = _ANALYTIC[whole.op](*args) if args else np.float64(whole.text)
+        known[whole] = ANALYTIC[whole.op](*args) if args else np.float64(whole.text)
     return known[whole]
 
 

@@ -35,6 +35,7 @@ def _with_product(work: Work, match: Match) -> Work:
     lifted, region, first = match.lifted, match.lifted.region, match.products[0]
     factors = [first.a, *(each.b for each in match.products)]
     copied = [each for each in factors if not is_strided_once(each)]
+    is_scattered = lifted.interleaved and is_one(value(first.b).stride(-1))  # neither axis of a side is contiguous
     saved = launches = 0
     if any(not step.is_view for step in region.steps.values()):  # cuBLAS adds a bias itself
         # A fused product is not read back, nor written unless it is kept. A result may have to be read back instead.
@@ -48,7 +49,8 @@ def _with_product(work: Work, match: Match) -> Work:
         k=count(shape(first.a)[1]),
         itemsize=value(first.a).itemsize,
         is_gated=len(region.sources) > 1,
-        has_aligned_factors=all(_is_aligned(each) for each in factors if each not in copied),
+        is_grouped=bool(first.ends),
+        has_aligned_factors=all(_is_aligned(each) for each in factors if each not in copied) and not is_scattered,
         has_aligned_results=all(work.n * value(each).itemsize % ALIGNMENT == 0 for each in lifted.written),
         saved_bytes=saved,
         saved_launches=launches,
@@ -69,6 +71,11 @@ def best(found: Sequence[Match]) -> Match:
 def objection(node: Node, works: Sequence[Work], instead: Sequence[Work] = ()) -> str | None:
     """On the node's device."""
     return None if takes_all(node) else gains.objection(works, instead, is_hopper=_is_hopper(value(node).device))
+
+
+def objection_to_waiting(mask: Node, attention_flops: float) -> str | None:
+    is_worth_it = takes_all(mask) or gains.is_worth_a_wait(attention_flops)
+    return None if is_worth_it else "to wait for the GPU and look at it would take longer than that can save"
 
 
 def takes_all(node: Node) -> bool:

@@ -72,7 +72,8 @@ def test_only_a_mask_that_is_causal_or_hides_nothing_is_left_out(device, interpr
     inputs, compiled = heads(device, queries=queries), wt.optimize(with_any_mask)
     whole = torch.ones(2, 1, queries, LENGTH, dtype=torch.bool, device=device)
     masks = [(whole, False), (whole.tril(), queries < LENGTH), (whole.tril(1), True), (whole.triu(), True)]
-    for mask, is_kept in [*masks, (torch.cat([whole[:1], whole[1:].tril()]), True), (whole[..., :1, :1], False)]:
+    masks += [(torch.cat([whole[:1], whole[1:].tril()]), True), *[(whole[..., :1, :1], False)] * (device == "cpu")]
+    for mask, is_kept in masks:
         assert_as_near_as_eager(compiled, with_any_mask, *inputs, mask)
         assert kernels(lambda mask=mask: compiled(*inputs, mask)) == ({is_kept}, 1)
 

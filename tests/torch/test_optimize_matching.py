@@ -83,6 +83,26 @@ def test_rotary_embeddings_in_any_spelling(turn, wanted):
     assert found.endswith(wanted)
 
 
+@pytest.mark.parametrize(
+    ("turn", "parts", "wanted"),
+    [
+        (halves, lambda x: (x[..., :8], x[..., 8:]), "rope(x, cos, sin, head=12)"),
+        (every_two, lambda x: x.split([8, 4], -1), "rope(x, cos, sin, head=12, interleaved=True)"),
+        (halves, lambda x: (x[..., 4:], x[..., 8:]), None),
+        (halves, lambda x: (x[..., :8], x[..., 7:11]), None),
+        (halves, lambda x: (x[..., :8], x.exp()[..., 8:]), None),
+        (unequal_halves, lambda x: x.split([8, 4], -1), None),
+    ],
+)
+def test_rotary_embeddings_on_the_first_features_of_each_head(turn, parts, wanted):
+    def project(a, w, cos, sin):
+        first, rest = parts((a @ w).view(5, 2, 12).transpose(0, 1))
+        return torch.cat([turn(first, cos, sin), rest], -1)
+
+    found = said(project, (5, 6), (6, 24), (5, 4), (5, 4))
+    assert [each for each in found if "head=12" in each] == [wanted] * bool(wanted)
+
+
 def test_tables_for_each_head_are_not_shared_by_a_row():
     assert said(lambda a, w, *tables: halves((a @ w).view(5, 3, 8), *tables), (5, 6), (6, 24), (3, 4), (3, 4)) == [
         "rope(x, cos, sin, head=8)"
@@ -331,14 +351,18 @@ def test_a_gpu_takes_only_what_should_win(monkeypatch):
     assert decided(F.linear, (8192, 4096), (128256, 4096)) == ["nothing that the language can say follows it"]
 
 
-@pytest.mark.parametrize(("head", "is_taken"), [(128, True), (96, False)])
-def test_a_gpu_takes_rope_only_where_a_tile_holds_its_pairs(monkeypatch, head, is_taken):
+@pytest.mark.parametrize(
+    ("head", "width", "is_taken"), [(128, 128, True), (96, 96, False), (96, 32, True), (48, 32, False)]
+)
+def test_a_gpu_takes_rope_only_where_a_tile_holds_its_pairs(monkeypatch, head, width, is_taken):
     def turned(a, w, cos, sin):
+        cos, sin = (torch.cat([each, each], -1) for each in (cos, sin))
         x = F.linear(a, w).unflatten(-1, (-1, head))
+        x, *rest = x.split([width, head - width], -1) if width < head else [x]
         first, second = x.chunk(2, -1)
-        return x * cos + torch.cat([-second, first], -1) * sin
+        return torch.cat([x * cos + torch.cat([-second, first], -1) * sin, *rest], -1)
 
-    first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, head)] * 2, may_copy=True)[0]
+    first = on_gpu(monkeypatch, turned, (8192, 3072), (3072, 3072), *[(8192, 1, width // 2)] * 2, may_copy=True)[0]
     assert "rope(" in first if is_taken else "would not pay" in first
 
 

@@ -5,7 +5,7 @@ neither a guard nor a cache holds an assumption about data. The look waits for t
 replayed with another mask, so it keeps its mask.
 """
 
-from copy import copy
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -56,8 +56,7 @@ def _define(name: str, mask_name: str) -> tuple[Any, Any]:
         return kernel(**dict(zip(names, args, strict=False)) | options | changes)
 
     def lay_out(node: Node, *args: Any, **options: Any) -> Any:
-        (like := copy(node)).target = kernel
-        return sdpa_constraint(like, *args, **options)
+        return sdpa_constraint(SimpleNamespace(target=kernel, args=node.args, kwargs=node.kwargs), *args, **options)
 
     own = "(" + str(schema).partition("(")[2].replace("*, ", "*, Tensor seen, ")
     torch.library.define(f"wavesmith::{name}", own, tags=kernel.tags)

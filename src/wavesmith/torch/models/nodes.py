@@ -89,6 +89,21 @@ def unshaped(node: Node) -> Node:
     return unshaped(node.args[0]) if node.target in RESHAPES else node
 
 
+def columns_of(part: Node, n: int) -> range | None:
+    """Those that a slice or a split takes, of `n`."""
+    if part.target is aten.slice.Tensor:
+        given = arguments(part)
+        bounds = given["start"], given["end"], given["step"]
+        is_known = not any(isinstance(each, Node) for each in bounds)
+        return range(n)[slice(*bounds)] if is_known and given["dim"] in (-1, value(part).dim() - 1) else None
+    if part.target is operator.getitem and part.args[0].target in SPLITS:
+        split, number = part.args
+        widths = [each.shape[-1] for each in split.meta["val"]]
+        if arguments(split)["dim"] in (-1, value(part).dim() - 1) and all(isinstance(each, int) for each in widths):
+            return range(n)[sum(widths[:number]) :][: widths[number]]
+    return None
+
+
 def is_view(node: Node) -> bool:
     is_part = node.target is operator.getitem and is_view(node.args[0])
     return is_part or node.target in RESHAPES or getattr(node.target, "is_view", False)

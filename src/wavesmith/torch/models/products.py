@@ -1,6 +1,5 @@
 """The ways in which a matrix product can start a region: alone, or as the two sides of a gate."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -23,6 +22,7 @@ from wavesmith.torch.models.nodes import (
     Size,
     arguments,
     aten,
+    columns_of,
     hint,
     is_one,
     is_remade,
@@ -230,21 +230,7 @@ def parts_of(product: Product) -> dict[Node, range]:
     if not (isinstance(n, int) and has_flat_bias and same_shape(shape(whole)[-1:], [n])):
         return {}
     parts = [part for user in whole.users for part in (user.users if user.target in SPLITS else [user])]
-    found = {part: columns for part in parts if (columns := _columns(part, n))}
+    found = {part: columns for part in parts if (columns := columns_of(part, n))}
     if len(found) < max(len(parts), 2) or list(range(n)) != sorted(chain(*found.values())):
         return {}
     return dict(sorted(found.items(), key=lambda each: each[1].start))
-
-
-def _columns(part: Node, n: int) -> range | None:
-    if part.target is aten.slice.Tensor:
-        given = arguments(part)
-        bounds = given["start"], given["end"], given["step"]
-        is_known = not any(isinstance(each, Node) for each in bounds)
-        return range(n)[slice(*bounds)] if is_known and given["dim"] in (-1, value(part).dim() - 1) else None
-    if part.target is operator.getitem and part.args[0].target in SPLITS:
-        split, number = part.args
-        widths = [each.shape[-1] for each in split.meta["val"]]
-        if arguments(split)["dim"] in (-1, value(part).dim() - 1) and all(isinstance(each, int) for each in widths):
-            return range(n)[sum(widths[:number]) :][: widths[number]]
-    return None

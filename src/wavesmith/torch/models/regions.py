@@ -26,8 +26,8 @@ class Flow:
         self.tables: dict[tuple[object, ...], Node] = {}  # as operators take them, for every layer to share
         self._turns: dict[Node, Step] = {}
         self._results: dict[Node, Node] = {}
-        for node in graph.nodes:
-            turn = read_turn(node)
+        for node in reversed(graph.nodes):  # a turn of whole heads comes before that of their first features
+            turn = None if node in self._results else read_turn(node)
             if turn and not any(each in self._turns or each in self._results for each in turn.interior):
                 self._turns[node] = turn
                 self._results |= dict.fromkeys(turn.interior, node)

@@ -7,6 +7,7 @@ both, each times one table, that is a turn.
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from torch.fx import Node
@@ -18,6 +19,7 @@ from wavesmith.torch.models.nodes import (
     SPLITS,
     arguments,
     aten,
+    columns_of,
     constant,
     is_one,
     is_tensor,
@@ -50,6 +52,36 @@ class _NoTurn(Exception):
 
 
 def read_turn(result: Node) -> Step | None:
+    return _of_first_features(result) or _of_all_features(result)
+
+
+def _of_first_features(result: Node) -> Step | None:
+    """They are turned, and joined to the rest of each head again."""
+    if result.target is not aten.cat.default or len(result.args[0]) != 2 or not is_tensor(result, FLOATS):
+        return None
+    (turned, rest), head = result.args[0], shape(result)[-1]
+    kept = columns_of(rest, head) if isinstance(head, int) else None
+    turn = _of_all_features(turned, head) if kept else None
+    if not (kept and turn and len(turn.operands) == 3):
+        return None
+    first, width = turn.inputs[0], shape(turned)[-1]
+    if (columns_of(first, head), kept) != (range(width), range(width, head)):
+        return None
+    splits = [each.args[0] for each in (first, rest) if each.target is operator.getitem]
+    whole, *others = {(each.args[0] if each.target is operator.getitem else each).args[0] for each in (first, rest)}
+    interior = {*turn.interior, turned, first, rest, *splits}
+    is_alike = same_shape(shape(whole), shape(result))
+    if others or not (is_alike and _is_private(interior, result)):
+        return None
+    return replace(turn, operands=(whole, *turn.operands[1:]), interior=tuple(interior))
+
+
+def _is_private(interior: set[Node], result: Node) -> bool:
+    return all(user is result or user in interior for each in interior for user in each.users)
+
+
+def _of_all_features(result: Node, head: int | None = None) -> Step | None:
+    """`head` is the width of those that they are the first features of."""
     if result.target not in (*_SUMS, aten.cat.default, aten.view.default) or not is_tensor(result, FLOATS):
         return None
     own = shape(result)
@@ -61,7 +93,7 @@ def read_turn(result: Node) -> Step | None:
         if same_shape(shape(source), own):
             for interleaved in (False, True):
                 with suppress(_NoTurn):
-                    return _Following(source, interleaved).turn(result)
+                    return _Following(source, interleaved).turn(result, head or own[-1])
     return None
 
 
@@ -83,19 +115,18 @@ class _Following:
         self.columns = [(0, self.head, 2), (1, self.head, 2)] if interleaved else [(0, half, 1), (half, self.head, 1)]
         self.interior: list[Node] = []
 
-    def turn(self, result: Node) -> Step:
+    def turn(self, result: Node, head: int) -> Step:
         first, second = self._whole(result, 0), self._whole(result, 1)
         interior = set(self.interior) - {result}
         factors = [each.get(feature, _Factor()) for each in (first, second) for feature in (0, 1)]
-        is_private = all(user is result or user in interior for each in interior for user in each.users)
-        if not (is_private and all(each.table for each in factors)):
+        if not (_is_private(interior, result) and all(each.table for each in factors)):
             raise _NoTurn
         cos1, sin1, sin2, cos2 = factors
         factors = [cos1, sin1._replace(is_negative=not sin1.is_negative), cos2, sin2]
         factors = factors[:2] if factors[:2] == factors[2:] else factors
         named = zip((each.table for each in factors if each.table), ("cos", "sin") * 2, strict=False)
         tables = [table._replace(role=role) for table, role in named]
-        say = _saying([each.is_negative for each in factors], self.head, self.interleaved)
+        say = _saying([each.is_negative for each in factors], head, self.interleaved)
         return Step(Kind.TURN, (self.source, *tables), say, (len(self.leading),), tuple(interior))
 
     def _whole(self, node: Node, feature: int) -> _Sum:

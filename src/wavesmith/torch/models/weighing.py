@@ -11,7 +11,7 @@ from wavesmith.torch.models.gains import Work
 from wavesmith.torch.models.nodes import count, is_one, shape, value
 from wavesmith.torch.models.products import Match, is_strided_once
 from wavesmith.torch.models.regions import Region
-from wavesmith.torch.models.steps import Kind
+from wavesmith.torch.models.steps import Kind, Part, Step
 
 ALIGNMENT = 16  # bytes
 _TILED_HEADS = 16, 32, 64, 128, 256
@@ -60,8 +60,15 @@ def _with_product(work: Work, match: Match) -> Work:
 
 def copied_for_turns(region: Region) -> int:
     """A linear whose tiles cannot keep rope's pairs together writes its product in f32, and reads it back."""
-    heads = [shape(step.inputs[0])[-1] for step in region.steps.values() if step.kind is Kind.TURN]
-    return 2 * 4 * count(*region.frame) * any(head not in _TILED_HEADS for head in heads)
+    turns = [step for step in region.steps.values() if step.kind is Kind.TURN]
+    return 2 * 4 * count(*region.frame) * (not all(map(_is_tiled, turns)))
+
+
+def _is_tiled(turn: Step) -> bool:
+    table = turn.operands[1]
+    assert isinstance(table, Part)
+    turned = 2 * (len(range(*table.columns)) if table.columns else count(shape(table.node)[-1]))
+    return turned in _TILED_HEADS and shape(turn.inputs[0])[-1] % turned == 0
 
 
 def best(found: Sequence[Match]) -> Match:

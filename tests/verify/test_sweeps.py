@@ -109,7 +109,10 @@ def test_ctrl_c_leaves_no_file_no_traceback_and_no_process(tmp_path):
             assert sweep.poll() is None
             time.sleep(0.05)
         os.killpg(sweep.pid, signal.SIGINT)
-        assert sweep.communicate(timeout=60)[1] == b"wavesmith: interrupted\n"
+        try:
+            assert sweep.communicate(timeout=60)[1] == b"wavesmith: interrupted\n"
+        finally:
+            sweep.kill()
     assert sweep.returncode == 130
     assert not any(worker.is_running() for worker in workers)
     assert not list(tmp_path.iterdir())

@@ -3,15 +3,14 @@
 import gc
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wavesmith import Finding, Site, check, files
+from wavesmith import Finding, Site, check, files, processes
 from wavesmith.cli.cures import cured
 from wavesmith.errors import Error
 from wavesmith.source import NoCodeError, is_binary_file, read_file
@@ -59,19 +58,12 @@ def _code_in(folder: Path) -> Iterator[Path]:
 
 def check_all(jobs: Sequence[Job], workers: int | None, fixes: bool, **options: Any) -> Iterator[Outcome]:
     """In the order given. `options` are those of `check`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers, work = min(workers or cores, len(jobs)), partial(_apart, fixes=fixes, options=options)
-    pool = ProcessPoolExecutor(workers) if workers > 1 and len(jobs) >= _FEWEST_FOR_A_POOL else None
-    try:
-        for outcome in pool.map(work, jobs) if pool else map(work, jobs):
+    workers = min(workers or processes.cores(), len(jobs))
+    with processes.pool(workers) if workers > 1 and len(jobs) >= _FEWEST_FOR_A_POOL else nullcontext(map) as spread:
+        for outcome in spread(partial(_apart, fixes=fixes, options=options), jobs):
             for path in outcome.inputs:
                 files.claim(path, files.INPUT)
             yield outcome
-    except BrokenProcessPool:
-        raise Error("a worker was killed, perhaps for lack of memory; give a smaller --jobs") from None
-    finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
 
 
 def _apart(job: Job, fixes: bool, options: dict[str, Any]) -> Outcome:

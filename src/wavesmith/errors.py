@@ -1,7 +1,7 @@
 """The one exception that wavesmith raises, help with wording it, and the checks of plain options."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -12,13 +12,13 @@ class Error(Exception):
     __module__ = "wavesmith"
 
 
-def excerpt(value: object, limit: int = 60) -> str:
+def excerpt(value: object) -> str:
     """Quote what the user gave on one short line."""
     try:
         text = repr(value)
     except (ValueError, RecursionError):  # Python prints no number of thousands of digits
         text = f"a huge {type(value).__name__}"
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return text if len(text) <= 60 else text[:59] + "…"
 
 
 def counted(count: int, noun: str) -> str:
@@ -47,6 +47,14 @@ def checked_sizes(what: str, given: object, axes: str = "MxNxK") -> Any:
         count, example = ("two", "131x77") if axes == "MxN" else ("three", "128x128x64")
         raise Error(f"{what} is {count} whole numbers, {axes}, as in {example}; got {excerpt(given)}")
     return tuple(map(int, texts))
+
+
+def choose(kind: str, given: object, choices: Sequence[str]) -> str:
+    """One of `choices`, in any letter case."""
+    text = str(given).strip().lower()
+    if text not in choices:
+        raise unknown(kind, given, choices)
+    return text
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> Error:

@@ -104,6 +104,12 @@ class Target:
     def has(self, *features: Feature) -> bool:
         return self.features.issuperset(features)
 
+    def plus(self, *features: Feature) -> "Target":
+        return replace(self, features=self.features.union(features))
+
+    def without(self, *features: Feature) -> "Target":
+        return replace(self, features=self.features.difference(features))
+
     @property
     def is_amd(self) -> bool:
         return self.family is not Family.PTX
@@ -172,7 +178,7 @@ for _names, _features in (
     (("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153"), {F.FEWER_VGPRS}),
     (("gfx1251",), {F.SETREG_KEEPS_BANKS, F.SLEEP_FOREVER, F.SLOW_WMMA}),
 ):
-    TARGETS |= {name: _derive(TARGETS[name], name, TARGETS[name].family, _features) for name in _names}
+    TARGETS |= {name: TARGETS[name].plus(*_features) for name in _names}
 
 PRODUCTS = {
     "gfx803": ("Fiji", "MI8"),
@@ -226,7 +232,7 @@ def find_target(name: str | Target, wave: int | None = None) -> Target:
         raise Error(f"{target} has no wave size {excerpt(wave)}; it runs waves of {sizes}")
     if wave == 32:
         return TARGETS[target.name]
-    return replace(target, wave=64, features=target.features - {F.VOPD})
+    return replace(target.without(F.VOPD), wave=64)
 
 
 def _named(name: object) -> Target:

@@ -72,7 +72,7 @@ def test_each_part_of_a_larger_expression_is_fitted():
 
 def test_parts_are_the_largest_functions_of_one_value():
     program = make_program("t = x * s; t * tanh(exp(t)) + 2 * relu(y) + exp(s), sigmoid(y)", GFX942, scalars=["s"])
-    parts = find_parts([output.value for output in program.outputs])
+    parts = find_parts(program.roots)
     assert [(describe(part, 1), describe(variable)) for part, variable in parts.items()] == [
         ("mul(mul(…), tanh(…))", "mul(x, s)"),
         ("sigmoid(y)", "y"),

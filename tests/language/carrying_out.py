@@ -4,7 +4,7 @@ import numpy as np
 
 from wavesmith.judge.verify.evaluation import evaluate
 from wavesmith.language.graph import walk
-from wavesmith.language.plan import MERGE_EXP, SHIFTED_EXP, Source, Step
+from wavesmith.language.plan import SHIFTED_EXP, Source, Step
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW
 from wavesmith.language.split import LENGTH, Domain, split
 from wavesmith.language.tensors import Parts
@@ -13,7 +13,7 @@ FOLDS = {"sum": np.sum, "max": np.max, "min": np.min}
 
 
 def computed(program, arguments):
-    leaves, roots = (*program.inputs, *program.scalars), [output.value for output in program.outputs]
+    leaves, roots = (*program.inputs, *program.scalars), program.roots
     done = evaluate(
         walk(roots), {leaf.attr: np.asarray(each, float) for leaf, each in zip(leaves, arguments, strict=True)}
     )
@@ -86,11 +86,16 @@ def reduced(reduction, values, shape, count):
 
 def exponentials(values):
     """In two halves, which are merged."""
-    halves = []
+    maxima, sums = [], []
     for half in np.array_split(values, 2, -1):
-        most = half.max(-1, keepdims=True, initial=-np.inf)
-        halves += [most, computed(SHIFTED_EXP, [half, most])[0].sum(-1, keepdims=True)]
-    return computed(MERGE_EXP, halves)
+        maxima.append(half.max(-1, keepdims=True, initial=-np.inf))
+        sums.append(shifted_exp(half, maxima[-1]).sum(-1, keepdims=True))
+    most = np.maximum(*maxima)
+    return [most, sum(total * shifted_exp(own, most) for own, total in zip(maxima, sums, strict=True))]
+
+
+def shifted_exp(values, most):
+    return computed(SHIFTED_EXP, [values, most])[0]
 
 
 def brought(value, plan, operation, operands, shape):

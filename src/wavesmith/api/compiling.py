@@ -13,9 +13,9 @@ from wavesmith.api.fitting import fit_program
 from wavesmith.api.screening import screened
 from wavesmith.compiler import amdgpu
 from wavesmith.compiler.amdgpu.placement import Placement, checked_width
-from wavesmith.errors import Error, checked_mapping
+from wavesmith.errors import Error, checked_mapping, choose
 from wavesmith.fragment import Fragment, Port
-from wavesmith.language.program import Expression, Program, choose, make_program, split_names
+from wavesmith.language.program import Expression, Program, make_program, split_names
 from wavesmith.targets import Target, find_target
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@
 from collections.abc import Container
 
 from wavesmith.api.screening import plain
-from wavesmith.errors import Error
-from wavesmith.language.program import choose
+from wavesmith.errors import Error, choose
 from wavesmith.targets import Target
 
 

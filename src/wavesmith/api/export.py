@@ -21,11 +21,11 @@ from wavesmith.compiler.emit.tensilelite.headers import Unit, headers, inline_bo
 from wavesmith.compiler.emit.tensilelite.packs import Packer
 from wavesmith.compiler.emit.tensilelite.types import ActivationType
 from wavesmith.compiler.emit.text import as_file
-from wavesmith.errors import Error, excerpt
+from wavesmith.errors import Error, choose, excerpt
 from wavesmith.files import checked_path
 from wavesmith.formats import F32, I8
 from wavesmith.language.precision import OUTPUT, Precision, find_precision
-from wavesmith.language.program import ROUNDINGS, SATURATIONS, Expression, Program, choose, make_program, split_names
+from wavesmith.language.program import ROUNDINGS, SATURATIONS, Expression, Program, make_program, split_names
 from wavesmith.targets import TARGETS, Target, find_target
 
 __all__ = ["ActivationModule", "PackData", "emit", "epilogue", "mac", "miopen", "tensilelite"]

@@ -1,7 +1,5 @@
 """Fit a program to its tolerance, or to its outputs: the compiler proposes, and the judge passes."""
 
-from dataclasses import replace
-
 from wavesmith.language.precision import OUTPUT
 from wavesmith.language.program import Program
 from wavesmith.targets import Feature, Target
@@ -14,5 +12,5 @@ def fit_program(program: Program, target: Target, width: int, beside_matrix: boo
     from wavesmith.judge.verify import fits
 
     if beside_matrix and target.has(Feature.MFMA):  # the code will have no packed f32, so its polynomials cost double
-        target = replace(target, features=target.features - {Feature.PK_F32})
+        target = target.without(Feature.PK_F32)
     return choose_fits(program, target, width, fits)

@@ -67,7 +67,7 @@ def gemm(
 ) -> "Kernel":
     """A whole AMD kernel that computes the expression of x = a @ w.T, or of its two parts gate and up.
 
-    dtype: the format of a and w: f16, bf16, i8, or an 8-bit float (one for each, as in "bf8,fp8", if they differ).
+    dtype: the format of a and w: f16, bf16, i8, an 8-bit float or, if scaled, fp4; or one each, as in "bf8,fp8".
     out: the output format, or one for each result. By default the compute format, or fp8 with `quantize`.
     rows, cols: the names that have one value for each row, or for each column. Other names are whole matrices.
     gate_layout: "halves" if the first half of w's rows is the gate, "interleaved" if the even rows are.
@@ -113,7 +113,7 @@ def elementwise(
 ) -> "Kernel":
     """A whole AMD kernel that computes the expression of matrices in memory.
 
-    The arguments are those of `gemm`. `quantize` may also be "token": one f32 scale for each row.
+    The arguments are those of `gemm`.
     """
     return _kernel(**locals())
 

@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wavesmith.errors import Error
+from wavesmith.errors import Error, choose
 from wavesmith.formats import F32
 from wavesmith.hosts import added, miopen, tensile, tensilelite
 from wavesmith.hosts.checkout import RECORD, Changes, Checkout
 from wavesmith.hosts.patch import Patch, Unrecognised
 from wavesmith.language.precision import OUTPUT, find_precision
-from wavesmith.language.program import choose
 
 
 @dataclass(frozen=True)

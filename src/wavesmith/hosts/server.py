@@ -43,7 +43,7 @@ class Answers:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings, self._precision = settings, settings.get("precision")
-        self._activations = {each.name: each for each in (*catalog.ACTIVATIONS, catalog.EXP)}
+        self._activations = dict(catalog.BY_NAME)
         if not settings.get("clips_zero"):
             clipped = self._activations["clippedrelu"]
             self._activations[clipped.name] = replace(clipped, expression="min(x, beta) if x > alpha else 0")

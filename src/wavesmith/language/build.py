@@ -11,7 +11,20 @@ from wavesmith.language.adjoint import vector_jacobian
 from wavesmith.language.axes import ExtentOf, by_role, find_extents, is_pointwise, joined
 from wavesmith.language.derivative import derivative
 from wavesmith.language.functions import FUNCTIONS
-from wavesmith.language.graph import Derivative, Node, Op, compare, const, convert, is_const, leaf, node, select, walk
+from wavesmith.language.graph import (
+    Derivative,
+    Node,
+    Op,
+    compare,
+    const,
+    convert,
+    is_const,
+    leaf,
+    node,
+    select,
+    unconverted,
+    walk,
+)
 from wavesmith.language.precision import STANDARD, Precision
 from wavesmith.language.shapes import ALL, ELEMENT
 
@@ -122,7 +135,7 @@ class Scope:
         return node(Op.SPREAD, product, attr=extents[variable])
 
     def _count_grad(self, value: Node, variable: Node) -> None:
-        named = variable.args[0] if variable.op is Op.CONVERT else variable
+        named = unconverted(variable)
         if named.op not in (Op.INPUT, Op.SCALAR) and variable not in walk([value]):
             raise Error(NOT_A_VARIABLE)
         self.differentiated += check_size([value])

@@ -1,6 +1,5 @@
 """An operation's graph over the values that a back end gives, with reductions as all that is not pointwise."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from wavesmith.formats import BOOL, I32, Format
@@ -15,7 +14,7 @@ from wavesmith.language.axes import (
     without_gradient_marks,
 )
 from wavesmith.language.functions.definition import Span
-from wavesmith.language.graph import Node, Op, compare, convert, leaf, node, rebuild, select, with_args
+from wavesmith.language.graph import Node, Op, compare, convert, leaf, node, select, unconverted, with_args
 from wavesmith.language.plan import Source, Value
 from wavesmith.language.program import Output
 from wavesmith.language.shapes import ALL, COLUMN, ELEMENT, ROW, WHOLE, Extent
@@ -29,16 +28,15 @@ _INDICES = {ROW_INDEX: (ROW, Source.ROW), COLUMN_INDEX: (COLUMN, Source.COLUMN),
 
 
 class Lowered(NamedTuple):
-    outputs: list[Output]
+    outputs: tuple[Output, ...]
     values: dict[str, Value]  # those that the leaves name
     partners: dict[Node, Node]  # of what a rope turns, and of its steps: the same at the other column of the pair
 
 
 def lowered(operation: "Operation", merges_exponentials: bool) -> Lowered:
-    given, outputs = _Given(operation, merges_exponentials), operation.program.outputs
-    values = rebuild((output.value for output in outputs), given.change)
-    changed = [replace(output, value=value) for output, value in zip(outputs, values, strict=True)]
-    return Lowered(changed, given.values, given.partners)
+    given = _Given(operation, merges_exponentials)
+    outputs = operation.program.rebuilt(given.change).outputs
+    return Lowered(outputs, given.values, given.partners)
 
 
 class _Given:
@@ -113,5 +111,5 @@ class _Given:
 
 def _whole(value: Node) -> Node | None:
     """The i32 that an integer operand was converted from."""
-    source = value.args[0] if value.op is Op.CONVERT else value
+    source = unconverted(value)
     return None if source.fmt.is_float or source.fmt is BOOL or source.args else convert(source, I32)

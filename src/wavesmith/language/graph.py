@@ -194,6 +194,10 @@ def convert(value: Node, fmt: Format) -> Node:
     return value if value.fmt is fmt else node(Op.CONVERT, value, fmt=fmt)
 
 
+def unconverted(value: Node) -> Node:
+    return value.args[0] if value.op is Op.CONVERT else value
+
+
 def bitcast(value: Node, fmt: Format) -> Node:
     return value if value.fmt is fmt else node(Op.BITCAST, value, fmt=fmt)
 

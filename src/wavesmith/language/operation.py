@@ -56,7 +56,7 @@ class Operation:
 
     @cached_property
     def _turning(self) -> tuple[Rope | None, tuple[str, ...]]:
-        return find_rope(output.value for output in self.program.outputs)
+        return find_rope(self.program.roots)
 
     @cached_property
     def variables(self) -> Variables:

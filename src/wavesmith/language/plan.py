@@ -55,7 +55,7 @@ class Step:
 class Reduction:
     """A "sum" of two values is that of their products. NaN wins "max", "min" and "absmax".
 
-    "exp" gives a maximum m, and the sum of exp(v - shift(m)): see SHIFTED_EXP and MERGE_EXP.
+    "exp" gives a maximum m, and the sum of exp(v - shift(m)), whose terms are SHIFTED_EXP.
     """
 
     kind: str
@@ -70,9 +70,13 @@ class Reduction:
 
     @property
     def identity(self) -> float:
-        """The element that changes nothing, as padding must."""
-        least, most = (-math.inf, math.inf) if self.fmt.is_float else (self.fmt.min, self.fmt.max)
-        return {"max": least, "exp": least, "min": most}.get(self.kind, 0.0)
+        return identity_of(self.kind, self.fmt)
+
+
+def identity_of(kind: str, fmt: Format) -> float:
+    """The element that changes no reduction of this kind, as padding must."""
+    least, most = (-math.inf, math.inf) if fmt.is_float else (fmt.min, fmt.max)
+    return {"max": least, "exp": least, "min": most}.get(kind, 0.0)
 
 
 @dataclass(frozen=True)
@@ -104,16 +108,10 @@ class Plan:
         return "\n".join(lines)
 
 
-def _exponential_programs() -> tuple[Program, Program]:
-    value, most, *parts = (leaf(Op.INPUT, name, F32) for name in ("value", "max", "max0", "sum0", "max1", "sum1"))
-    max0, sum0, max1, sum1 = parts
-    merged = call("max", max0, max1)
-    total = sum0 * call("exp", max0 - shift(merged)) + sum1 * call("exp", max1 - shift(merged))
+def _shifted_exp() -> Program:
+    value, most = (leaf(Op.INPUT, name, F32) for name in ("value", "max"))
     term = Output(call("exp", value - shift(most)), F32)
-    return (
-        Program("exp(value - max)", (value, most), (), (term,), F32, STANDARD),
-        Program("two sums of exponentials", tuple(parts), (), (Output(merged, F32), Output(total, F32)), F32, STANDARD),
-    )
+    return Program("exp(value - max)", (value, most), (), (term,), F32, STANDARD)
 
 
-SHIFTED_EXP, MERGE_EXP = _exponential_programs()
+SHIFTED_EXP = _shifted_exp()

@@ -19,7 +19,7 @@ from wavesmith.language.axes import above, exponentials, find_extents, is_column
 from wavesmith.language.cuts import hides_gain
 from wavesmith.language.functions.definition import Span
 from wavesmith.language.given import EXPONENTIALS, MOST_COLUMNS, lowered
-from wavesmith.language.graph import Node, Op, leaf, node, rebuild, walk
+from wavesmith.language.graph import Node, Op, leaf, node, rebuild, unconverted, walk
 from wavesmith.language.plan import Pass, Plan, Reduction, Source, Step, Value
 from wavesmith.language.program import Output, Program
 from wavesmith.language.shapes import ALL, COLUMN, ELEMENT, ROW, WHOLE, Extent
@@ -37,7 +37,7 @@ def make_plan(operation: "Operation", is_held: bool) -> Plan:
 
 def _is_given(value: Node) -> bool:
     """Converting an operand again is exact, and takes fewer registers than keeping it."""
-    return not (value.args[0] if value.op is Op.CONVERT else value).args
+    return not unconverted(value).args
 
 
 def _is_worth_passing(value: Node) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from wavesmith.errors import Error, excerpt
+from wavesmith.errors import Error, choose, excerpt
 from wavesmith.formats import BF16, E2M1, E4M3FN, F16, F32, F64, I8, I32, U8, Format
-from wavesmith.language.program import choose, split_names
+from wavesmith.language.program import split_names
 from wavesmith.language.shapes import Extent, Shape, product_shape
 
 GATE_LAYOUTS = ("halves", "interleaved")  # which rows of w are the gate: the first half, or the even ones

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.errors import Error, choose, excerpt, unknown
 from wavesmith.formats import BF16, E2M1, F16, F32, F64, I32, Format, find_format
 from wavesmith.language.axes import ExtentOf, dependents, find_extents, is_pointwise
 from wavesmith.language.build import READING, NeedsF32, Scope, check_size
@@ -55,10 +55,15 @@ class Program:
     def stochastic(self) -> bool:
         return self.rounding == "stochastic"
 
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        """Each output's value."""
+        return tuple(output.value for output in self.outputs)
+
     @cached_property
     def is_pointwise(self) -> bool:
         """Whether each element of each result depends on that element of the inputs alone."""
-        return all(each.extent == ELEMENT for each in self.outputs) and is_pointwise(e.value for e in self.outputs)
+        return all(each.extent == ELEMENT for each in self.outputs) and is_pointwise(self.roots)
 
     @property
     def rounding(self) -> str:
@@ -79,15 +84,18 @@ class Program:
     def with_rough_quotients(self) -> "Program":
         return replace(self, precision=replace(self.precision, rough_quotients=True))
 
+    def rebuilt(self, change: Callable[[Node, Node], Node]) -> "Program":
+        """With its graph changed as `rebuild` does it."""
+        values = zip(self.outputs, rebuild(self.roots, change), strict=True)
+        return replace(self, outputs=tuple(replace(output, value=value) for output, value in values))
+
     def with_leaves(self, changed: Mapping[Node, Node]) -> "Program":
         """With some inputs and scalars replaced by others."""
         leaves = [changed.get(each, each) for each in (*self.inputs, *self.scalars)]
-        values = rebuild((output.value for output in self.outputs), lambda old, new: changed.get(old, new))
         return replace(
-            self,
+            self.rebuilt(lambda old, new: changed.get(old, new)),
             inputs=tuple(each for each in leaves if each.op is Op.INPUT),
             scalars=tuple(each for each in leaves if each.op is Op.SCALAR),
-            outputs=tuple(replace(output, value=value) for output, value in zip(self.outputs, values, strict=True)),
         )
 
 
@@ -199,22 +207,13 @@ def _needs_standard(outputs: Sequence[Output], precision: Precision) -> bool:
     return not reducing.isdisjoint([*elements, *(each.args[0] for each in reducing if each.op is Op.REDUCE)])
 
 
-def choose(kind: str, given: object, choices: Sequence[str]) -> str:
-    """One of `choices`, in any letter case."""
-    text = str(given).strip().lower()
-    if text not in choices:
-        raise unknown(kind, given, choices)
-    return text
-
-
 def split_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
     """Names given as a list, or in one text with commas or spaces between."""
     items = [given] if isinstance(given, str) else [] if given is None else given
     if not isinstance(items, Iterable):
         raise Error(f"expected a list of names, not {excerpt(given)}")
-    items = (
-        sorted(items, key=str) if isinstance(items, set | frozenset) else items
-    )  # a set's order changes between runs
+    if isinstance(items, set | frozenset):  # its order changes between runs
+        items = sorted(items, key=str)
     return tuple(dict.fromkeys(name for item in items for name in str(item).replace(",", " ").split()))
 
 

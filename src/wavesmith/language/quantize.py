@@ -7,13 +7,13 @@ from functools import reduce
 from numbers import Real
 from typing import NamedTuple
 
-from wavesmith.errors import Error, excerpt
+from wavesmith.errors import Error, choose, excerpt
 from wavesmith.formats import E2M1, E4M3FN, F32, I8, I32, U8, Format
 from wavesmith.language.functions.definition import Span
 from wavesmith.language.graph import Node, Op, bitcast, call, const, fma, leaf, node, select
 from wavesmith.language.precision import ACCURATE, FAST, STANDARD, Precision
 from wavesmith.language.product import SCALINGS, Scaling
-from wavesmith.language.program import Output, Program, choose
+from wavesmith.language.program import Output, Program
 from wavesmith.language.shapes import ROW, Extent
 from wavesmith.language.tensors import Tensor
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from wavesmith.errors import Error, checked_flag, excerpt, unknown
 from wavesmith.formats import BOOL, E2M1, E4M3FN, I32, Format, find_format
 from wavesmith.language.axes import above, by_role
-from wavesmith.language.graph import Node, Op, convert, leaf, rebuild
+from wavesmith.language.graph import Node, Op, convert, leaf, unconverted
 from wavesmith.language.operation import SEED, Operation
 from wavesmith.language.product import Product, read_product
 from wavesmith.language.program import (
@@ -138,14 +138,12 @@ def with_formats(program: Program, formats: Mapping[str, Format]) -> Program:
         arriving = old.args[0] if old.op is Op.CONVERT and old.fmt is arithmetic else old
         return convert(leaves[arriving], arithmetic) if arriving in leaves else new
 
-    values = rebuild((output.value for output in program.outputs), change)
-    outputs = tuple(replace(output, value=value) for output, value in zip(program.outputs, values, strict=True))
-    return replace(program.with_leaves(leaves), outputs=outputs)
+    return replace(program.with_leaves(leaves), outputs=program.rebuilt(change).outputs)
 
 
 def _unrounded(value: Node, products: Sequence[str]) -> Node:
     """A bare product is packed from the accumulator itself: f32 would round a large i32."""
-    source = value.args[0] if value.op is Op.CONVERT else value
+    source = unconverted(value)
     return source if source.op is Op.INPUT and source.attr in products else value
 
 
@@ -180,7 +178,7 @@ def is_int64(name: object) -> bool:
 
 def _check_labels(program: Program, wide: Sequence[str]) -> None:
     """An int64 is saturated to i32, which no comparison with an index can tell."""
-    for each in above((output.value for output in program.outputs), lambda value: value.fmt is BOOL):
+    for each in above(program.roots, lambda value: value.fmt is BOOL):
         if each.op in (Op.INPUT, Op.SCALAR) and each.attr in wide:
             cause = f"{each.attr} is an i64 (torch.int64), which can only be compared, as in column() == {each.attr}"
             raise Error(f"{cause}; convert it to int32")

@@ -94,14 +94,13 @@ def split(operation: Operation, whole_rows: bool | None = None) -> Split:
     an operation whose elements need their row's reduction still gets whole rows.
     """
     splitter = _Splitter(operation, not operation.product if whole_rows is None else whole_rows)
-    outputs = operation.program.outputs
-    values = rebuild((output.value for output in outputs), lambda _, new: without_gradient_marks(new))
-    goals = list(map(_Goal, operation.outputs, (replace(o, value=v) for o, v in zip(outputs, values, strict=True))))
+    program = operation.program.rebuilt(lambda _, new: without_gradient_marks(new))
+    goals = list(map(_Goal, operation.outputs, program.outputs))
     while goals:
         goals = splitter.peel(goals)
     first, *others = splitter.pieces
     # A gradient may not depend on the product. If it needs whole rows, it does without the product's tiles.
-    needs_rows = operation.scales_whole_rows or any(map(is_row_fold, walk(values)))
+    needs_rows = operation.scales_whole_rows or any(map(is_row_fold, walk(program.roots)))
     drops_product = operation.product and not first.operation.product and needs_rows
     if not (others or drops_product) and first.domain is Domain.ELEMENTS:
         reads = {name: tensor.name for name, tensor in operation.inputs.items()}

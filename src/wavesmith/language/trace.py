@@ -1,7 +1,6 @@
 """A Python function to a source graph, by calling it on stand-ins for its parameters."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -155,4 +154,4 @@ def trace(function: Callable[..., Any], scope: Scope) -> tuple[str, tuple[Node, 
         raise Error(f"cannot trace the function: {problem}. Use + - * / ** and functions such as ws.gelu") from problem
     parts = returned if isinstance(returned, tuple | list) and returned else [returned]
     values = tuple(scope.value(as_term(_unwrapped(part), scope).node) for part in parts)
-    return re.sub("…", "...", ", ".join(describe(value, depth=6) for value in values))[:400], values
+    return ", ".join(describe(value, depth=6) for value in values).replace("…", "...")[:400], values

@@ -8,7 +8,7 @@ import wavesmith as ws
 from wavesmith.cli import options
 from wavesmith.cli.groups import Request
 from wavesmith.cli.output import as_json, write
-from wavesmith.errors import Error, unknown
+from wavesmith.errors import Error, choose
 
 _FORMS = ("asm", "macro", "hip", "triton")
 _FACTS = ("slots", "cycles", "inputs", "scalars", "outputs", "clobbers", "vgprs", "sgprs", "setup", "body", "asm")
@@ -31,9 +31,7 @@ def compile(
     wavesmith compile "gelu(x * scale + bias)" --target gfx942 --out fp8 --scalar scale
     wavesmith compile "silu(gate) * up" --target gfx90a --target gfx942 --emit hip --name swiglu
     """
-    form, keywords = emit.strip().lower(), request.keywords()
-    if form not in _FORMS:
-        raise unknown("form for --emit", emit, _FORMS)
+    keywords, form = request.keywords(), choose("form for --emit", emit, _FORMS)
     if form == "asm":
         f = ws.compile(expression, options.one_target(targets), **keywords)
         asked = {"expression": f.expression, "target": f.target, "precision": f.precision, "out": ",".join(f.out)}

@@ -19,7 +19,7 @@ from wavesmith.compiler.machine.ir import VCC, Instruction, cells_read, cells_wr
 from wavesmith.compiler.machine.printing import print_code
 from wavesmith.errors import Error
 from wavesmith.fragment import Fragment, Register
-from wavesmith.language.graph import Node, Op, walk
+from wavesmith.language.graph import Op, walk
 from wavesmith.language.precision import OUTPUT, SCALAR_RANGE
 from wavesmith.language.program import Program
 from wavesmith.targets import Feature, Target
@@ -50,7 +50,7 @@ def piece_within_budget(program: Program, target: Target, placement: Placement) 
     try:
         return make_piece(program, target, placement)
     except Error:
-        divides = any(value.op is Op.CALL and value.attr == "divide" for value in walk(_results(program)))
+        divides = any(value.op is Op.CALL and value.attr == "divide" for value in walk(program.roots))
         if not (divides and program.precision.rounds_quotients):
             raise
     return make_piece(program.with_rough_quotients(), target, placement)
@@ -59,10 +59,6 @@ def piece_within_budget(program: Program, target: Target, placement: Placement) 
 def warn_of_rough_quotients(fragments: Iterable[Fragment], stacklevel: int) -> None:
     if any(fragment.rough_quotients for fragment in fragments):
         warnings.warn(f"{_ROUGH_QUOTIENTS}; raise `vgprs` or `sgprs`", stacklevel=stacklevel + 1)
-
-
-def _results(program: Program) -> list[Node]:
-    return [output.value for output in program.outputs]
 
 
 def make_piece(program: Program, target: Target, placement: Placement) -> Piece:
@@ -115,7 +111,7 @@ def _in_order(registers: set[Register]) -> tuple[Register, ...]:
 
 
 def _folds_scalars(program: Program, found: Found) -> bool:
-    written = set(walk(_results(program)))
+    written = set(walk(program.roots))
     computed = walk(root for pack in found.packs for root in pack.prepared)
     return not program.precision.is_accurate and any(
         value.uniform and value.op in (Op.MUL, Op.RCP) and value.fmt.is_float and value not in written

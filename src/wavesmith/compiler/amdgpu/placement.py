@@ -222,6 +222,8 @@ class _Planner:
 
 
 def _as_count(given: object) -> int | None:
-    if isinstance(given, Integral) or (isinstance(given, str) and given.strip().removeprefix("-").isdecimal()):
-        return int(str(int(given)) if isinstance(given, Integral) else given.strip()[:6])
+    if isinstance(given, Integral):
+        return int(given)
+    if isinstance(given, str) and given.strip().removeprefix("-").isdecimal():
+        return int(given.strip()[:6])
     return None

@@ -5,7 +5,7 @@ LLVM adds none inside a block, and few around it, because it takes a block for n
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wavesmith.compiler.amdgpu import Piece, Placement, make_piece
 from wavesmith.compiler.machine.ir import ANY_SALU, ANY_VALU, EXEC, UNSEEN, Instruction, cells_read, earlier, later
@@ -121,9 +121,9 @@ def inline(
 
 
 def _piece(program: Program, target: Target, width: int, plain: bool, beside_matrix: bool) -> Piece:
-    # VOPD needs to know each register's bank.
-    unusable = {Feature.VOPD, *((Feature.PK_F32, Feature.CVT_SCALE_PK8) if plain else ())}
-    target = replace(target, features=target.features - unusable)
+    target = target.without(Feature.VOPD)  # it needs to know each register's bank
+    if plain:
+        target = target.without(Feature.PK_F32, Feature.CVT_SCALE_PK8)
     scalars = {leaf.attr: f"v{2 * number}" for number, leaf in enumerate(program.scalars)}
     keep = tuple(leaf.attr for leaf in program.inputs) if plain else ()
     # RDNA takes literals anywhere, and the SGPRs that a block reads unseen would each need their own waits.

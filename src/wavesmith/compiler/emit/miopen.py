@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import combinations, product
 
 from wavesmith.compiler.amdgpu import Piece, Placement, make_piece
@@ -76,7 +75,7 @@ def _macros(target: Target, precision: Precision, fit: Fit) -> Iterator[str]:
         yield from (f".ifndef {WAVE_SYMBOL}", f"    {WAVE_SYMBOL} = {target.wave}", ".endif")
         with suppress(Error):  # wave64 code has every wait that wave32 needs, and no VOPD
             target = find_target(target, 64)
-        target = replace(target, features=target.features - {Feature.VOPD})
+        target = target.without(Feature.VOPD)
     for kind, fmt in _TYPES.items():
         own = attainable(precision, fmt)
 
@@ -114,7 +113,7 @@ def _code(
         )
 
     # A comparison or a choice that addresses one half must name VCC, so the code without those is tried too.
-    whole_registers = replace(target, features=target.features - _HALF_ADDRESSING)
+    whole_registers = target.without(*_HALF_ADDRESSING)
     pieces: list[Piece] = []
     for spelling, chip in product((text, _FRUGAL.get(text)), (target, whole_registers)):
         if spelling and (chip is target or pieces) and all(map(needs_wave_size, pieces)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 
-from wavesmith.compiler.emit.text import indented
+from wavesmith.compiler.emit.text import as_file, indented
 from wavesmith.compiler.kernels.mac import WIDE_ACCUMULATORS, Tile, multiply_accumulate, temporaries_needed
 from wavesmith.compiler.kernels.mac_rounds import Item
 from wavesmith.compiler.machine.ir import Instruction, cells_written, operation, valu_or_store
@@ -93,7 +93,7 @@ def mac(
     if macro:
         name = f"MAC_{layout.sizes[0]}x{layout.sizes[1]}_X{layout.buffer}{'_OneIUI' if tail else ''}"
         lines = [f".macro {name}", *lines, ".endm"]
-    return "".join(f"{line}\n" for line in lines)
+    return as_file(lines)
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ def _amdgpu(
     program: Program, target: Target, names: dict[Node, str], results: list[str], width: int, after_matrix: bool
 ) -> list[str]:
     """LLVM has no AMD register for Triton's 8-bit vectors (Triton 3.9 then drops the block), so bytes cross wider."""
-    aligned = replace(target, features=target.features | {Feature.EVEN_TUPLES})  # so that no two f64 operands overlap
+    aligned = target.plus(Feature.EVEN_TUPLES)  # so that no two f64 operands overlap
     shielded = target.has(Feature.MFMA) and not after_matrix
     code = inline(_with_wide_inputs(program), aligned, width, plain=True, shielded=shielded)
     fragment, block = code.fragment, _Assembly(width)
@@ -241,10 +241,8 @@ def _with_wide_inputs(program: Program) -> Program:
         (value,) = rebuild([value], lambda old, new: wide[source] if old.args == (source,) else new)
         return convert(value, original.fmt)
 
-    values = rebuild((output.value for output in program.outputs), unpack)
     return replace(
-        program,
+        program.rebuilt(unpack),
         inputs=tuple(wide.get(each, each) for each in program.inputs),
         scalars=tuple(wide.get(each, each) for each in program.scalars),
-        outputs=tuple(replace(output, value=value) for output, value in zip(program.outputs, values, strict=True)),
     )

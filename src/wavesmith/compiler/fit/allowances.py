@@ -71,7 +71,7 @@ def find_allowances(program: Program, parts: Collection[Node]) -> dict[Node, All
     """A part that has none keeps its recipes."""
     if program.precision != OUTPUT:
         return dict.fromkeys(parts, Allowance.of_tolerance(program.precision.tolerance))
-    results = tuple(output.value for output in program.outputs)
+    results = program.roots
     order, spans = walk(results), find_spans(results, OUTPUT)
     sources: dict[Node, int] = {}  # how many times the error of some part enters a value
     for value in order:

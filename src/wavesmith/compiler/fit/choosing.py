@@ -21,7 +21,7 @@ from wavesmith.compiler.optimize.spans import find_spans
 from wavesmith.formats import F16, F32
 from wavesmith.fragment import Fragment
 from wavesmith.language.functions.definition import Array, Span
-from wavesmith.language.graph import Node, Op, leaf, node, rebuild, walk
+from wavesmith.language.graph import Node, Op, leaf, node, walk
 from wavesmith.language.precision import FAST, OUTPUT, STANDARD, Precision
 from wavesmith.language.program import Output, Program
 from wavesmith.targets import Target
@@ -56,9 +56,8 @@ def choose_fits(program: Program, target: Target, width: int, judge: Judge) -> P
 
 
 def _fitted(program: Program, rounds: Rounds, target: Target, width: int, judge: Judge) -> Program:
-    results = [output.value for output in program.outputs]
     # Work on scalars is done once, so it is not worth the share of the error that a fit would take from the others.
-    parts = find_parts(results, of_scalars=rounds == (_plain_recipes,))
+    parts = find_parts(program.roots, of_scalars=rounds == (_plain_recipes,))
     allowances = find_allowances(program, parts)
     done: dict[Node, Node] = {}
 
@@ -74,9 +73,7 @@ def _fitted(program: Program, rounds: Rounds, target: Target, width: int, judge:
         done[original] = current
         return current
 
-    values = rebuild(results, change)
-    outputs = tuple(replace(output, value=value) for output, value in zip(program.outputs, values, strict=True))
-    return replace(program, outputs=outputs)
+    return program.rebuilt(change)
 
 
 @lru_cache(maxsize=256)

@@ -103,9 +103,8 @@ def _rows(top: Array, bottom: Array, walls: list[_Wall], active: Array) -> tuple
     """Each wall, times the divisor, is linear in the coefficients."""
     columns, least, depths = [], [], []
     for side, limit, depth, binds in walls:
-        at = (
-            binds & active & (top.any(axis=1) | (side * limit > 0))
-        )  # at an odd form's centre G is 0, whatever its terms
+        # At an odd form's centre G is 0, whatever its terms.
+        at = binds & active & (top.any(axis=1) | (side * limit > 0))
         columns.append(side * np.hstack([top[at], -limit[at, None] * bottom[at]]))
         least.append(side * limit[at])
         depths.append(depth[at])

@@ -1,4 +1,4 @@
 """Whole AMD kernels: a GEMM or an elementwise pass, around epilogue code from the one compiler.
 
-operation → tiling → (abi, mainloop, epilogue), written into a builder → the hazard pass → text
+operation → assembling → (gemm or elementwise), written into a builder → abi.finish, with the hazard pass → chain
 """

@@ -17,7 +17,7 @@ from wavesmith.fragment import Register
 from wavesmith.targets import Feature, Target
 
 _FIRST_BIT = {"v": 0, "a": 256, "s": 512}
-_SIMDS = 4  # that a workgroup is spread over
+SIMDS = 4  # that a workgroup is spread over
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Builder:
     def __init__(self, target: Target, waves: int) -> None:
         """A workgroup's `waves` are all resident at once, so those on one SIMD share its VGPRs."""
         self.target, self.family, self.waves = target, family_of(target), waves
-        self.waves_on_a_simd = -(-waves // _SIMDS)
+        self.waves_on_a_simd = -(-waves // SIMDS)
         self._share = share = self.family.simd_vgprs * 64 // target.wave // self.waves_on_a_simd
         self.sizes = {file: min(target.file_size(file), share) for file in "va"} | {"s": target.sgprs}
         self.arithmetic_target = target  # that the epilogue is compiled for: perhaps the chip, less a feature

@@ -156,7 +156,7 @@ class Chain:
         for built in self.launches:
             (x, y), z = _counts(built.tile), _times("E" if operation.grouped else "batch", built.layers)
             if built.teams:
-                x = f"ceil(M / {_times('t', built.teams.strip).join('()') if built.teams.strip > 1 else 't'})"
+                x = f"ceil(M / (t * {built.teams.strip}))" if built.teams.strip > 1 else "ceil(M / t)"
             if built.operation.grouped and built.tile[0]:
                 x, z = _slots(built.tile[0]), str(built.layers)
             name = f"{built.name}: " if len(self.steps) > 1 else ""

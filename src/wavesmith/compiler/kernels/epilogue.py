@@ -155,7 +155,7 @@ class Epilogue:
         self.rows_left = isa.add(code, code.new("v"), entry.m, row, "sub")
         self.columns_left = isa.add(code, code.new("v"), entry.n, column, "sub")
         self.places = Places(entry, row, column, self.share.row_step if self.share.rows > 1 else 0)
-        self.operands = Operands.loaded(self.plan, self.places)
+        self.operands = Operands(self.plan, self.places)
         everything = (*self.work, *self.finish)
         given = [name for some in self.operands.given(everything) for name in some]
         self.places.locate([*self.operands.tensors(given), *stored(self.plan, everything)])

@@ -73,14 +73,18 @@ class Feed:
         self._written = [layout.offset(self.piece(copy * threads)) for copy in range(self.copies)]
         starts = self.starts[:1] if self.is_direct else self.starts
         self._writing = Window(entry, threads, lambda thread: layout.offset(self.piece(thread)), self._written, starts)
-        read = [layout.offset(place) for operand in layout.operands for place in operand]
-        self._reading = Window(entry, threads, lambda thread: layout.offset(layout.own(thread)), read, self.starts)
+        self._open_reading()
         if self.is_direct:
             code, wave = self.code, self.code.target.wave
             self._wave_start = code.new("s")
             with code.scope():
                 first = of_thread(entry, threads, lambda thread: layout.offset(self.piece(thread - thread % wave)))
                 code.emit("v_readfirstlane_b32", self._wave_start, first)
+
+    def _open_reading(self) -> None:
+        layout, entry, threads = self.layout, self.entry, self.tiling.threads
+        read = [layout.offset(place) for operand in layout.operands for place in operand]
+        self._reading = Window(entry, threads, lambda thread: layout.offset(layout.own(thread)), read, self.starts)
 
     def registers(self, tile: int, number: int) -> Regs:
         return self.ring[(tile * self.operands + number) % len(self.ring)]
@@ -96,8 +100,8 @@ class Feed:
     def locate(self, work: Work, last: Regs, far: Regs) -> None:
         """`last` is the number of the last tile of K. Sets bits of `far` if the descriptor cannot serve."""
         code, entry, strides = self.code, self.entry, self._strides
-        for stride in strides.values() if self.tensor.size > 1 else ():
-            code.emit("s_lshl_b64", stride, stride, log2(self.tensor.size))
+        for stride in strides.values():
+            isa.to_bytes(code, stride, self.tensor.size)
         self._pointers = [code.new("v", 2) for _ in range(self.copies)]
         with code.scope():
             final = code.value("s_sub_u32", entry.n if self.is_w else entry.m, 1)
@@ -284,9 +288,11 @@ class Feed:
 
     def reads(self, number: int) -> list[Write]:
         def read(piece: int, tile: int) -> None:
-            data = self.registers(tile, number).split(WIDEST // 4)[piece]
-            address = self._reading.at(tile % len(self.starts), self.layout.offset(places[piece]))
-            isa.lds_read(self.code, data, *address, self.layout.read_bytes)
+            data = self.registers(tile, number).split(-(-self.layout.read_bytes // 4))[piece]
+            self._read(data, *self._reading.at(tile % len(self.starts), self.layout.offset(places[piece])))
 
         places = self.layout.operands[number]
         return [partial(read, piece) for piece in range(len(places))]
+
+    def _read(self, data: Regs, address: Regs, offset: int) -> None:
+        isa.lds_read(self.code, data, address, offset, self.layout.read_bytes)

@@ -190,7 +190,7 @@ def _with_buffers(operation: Operation, plan: Plan) -> Plan:
 def _beside_products(target: Target) -> Target:
     """Packed f32 cannot overlap another wave's products. It is given up where two waves issue plain code as fast."""
     plain, packed = (cost_of(timing_of(target), name, target.wave).port for name in ("v_fma_f32", "v_pk_fma_f32"))
-    return replace(target, features=target.features - {Feature.PK_F32}) if 2 * plain <= packed else target
+    return target.without(Feature.PK_F32) if 2 * plain <= packed else target
 
 
 def _saturates_by_mode(operation: Operation, passes: Passes) -> bool:
@@ -231,8 +231,7 @@ def _build(
     row, column = first_place()
     if _saturates_by_mode(operation, passes):
         code.emit("s_setreg_imm32_b32", "hwreg(HW_REG_MODE, 23, 1)", 1)
-        features = code.arithmetic_target.features | {Feature.SATURATING_FP8}
-        code.arithmetic_target = replace(code.arithmetic_target, features=features)
+        code.arithmetic_target = code.arithmetic_target.plus(Feature.SATURATING_FP8)
     if epilogue.uses_lds:
         loop.release_lds()
     epilogue.write(row, column, sums)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from wavesmith.compiler.kernels.builder import Builder, Operand, Regs
 from wavesmith.compiler.machine.families import Advance
+from wavesmith.compiler.machine.opcodes import integer_opcode
 from wavesmith.targets import Feature
 
 _WORD_NAMES = {1: "byte", 2: "short", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
@@ -23,7 +24,7 @@ def log2(power: int) -> int:
 def add(code: Builder, result: Regs, a: Operand, b: Regs, verb: str = "add") -> Regs:
     """32 bits. With `verb` "sub", a - b, and with "subrev", b - a."""
     if code.target.has(Feature.ADD_NO_CARRY):
-        code.emit(f"v_{verb}{'_nc' * code.target.has(Feature.WAVE32)}_u32", result, a, b)
+        code.emit(integer_opcode(verb, code.target), result, a, b)
     else:
         code.emit(f"v_{verb}_u32", result, code.vcc, a, b, results=2)
     return result
@@ -154,6 +155,12 @@ def scalar_product(code: Builder, count: Regs, stride: Regs) -> Regs:
     return stride
 
 
+def to_bytes(code: Builder, stride: Regs, size: int) -> None:
+    """In place, from elements of `size` bytes."""
+    if size > 1:
+        code.emit("s_lshl_b64", stride, stride, log2(size))
+
+
 def scalar_advance(code: Builder, pointer: Regs, amount: Regs) -> None:
     code.emit("s_add_u32", pointer[0], pointer[0], amount[0])
     code.emit("s_addc_u32", pointer[1], pointer[1], amount[1])
@@ -255,7 +262,7 @@ def compare(code: Builder, value: Regs, relation: str, number: Operand, kind: st
 def only_where(code: Builder, value: Regs, relation: str, number: Operand, kind: str = "i32") -> None:
     """Turn off the lanes that fail the comparison."""
     compare(code, value, relation, number, kind)
-    code.emit(f"s_mov_b{code.target.wave}", code.exec, code.vcc)
+    only_lanes(code, code.vcc)
 
 
 def only_between(code: Builder, value: Regs, low: int, high: int) -> None:

@@ -3,7 +3,6 @@
 Each function starts and ends with all lanes on.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from wavesmith.compiler.kernels.builder import Builder, Regs
 from wavesmith.compiler.machine.families import Swap
 from wavesmith.compiler.machine.opcodes import integer_opcode
 from wavesmith.formats import F32, I32, Format
+from wavesmith.language.plan import identity_of
 from wavesmith.targets import Feature
 
 _ROW = 16  # lanes that DPP reaches
@@ -34,8 +34,7 @@ class Partial(NamedTuple):
 
 def identity(kind: str, fmt: Format) -> list[int]:
     """The words of what counts for nothing."""
-    least, most = (-math.inf, math.inf) if fmt.is_float else (fmt.min, fmt.max)
-    return words_of({"max": least, "exp": least, "min": most}.get(kind, 0), fmt)
+    return words_of(identity_of(kind, fmt), fmt)
 
 
 def words_of(value: float, fmt: Format) -> list[int]:

@@ -3,7 +3,6 @@
 from wavesmith.compiler.kernels import isa, runs
 from wavesmith.compiler.kernels.abi import Entry
 from wavesmith.compiler.kernels.builder import Builder, Regs
-from wavesmith.compiler.kernels.isa import log2
 from wavesmith.compiler.kernels.runs import Access, Room
 
 _SHARE = 4  # loads in flight take at most one in so many of a wave's VGPRs
@@ -16,7 +15,7 @@ def add_layers(entry: Entry, first: Access, total: Regs, room: Room | None) -> N
     passes, extra = divmod(tensor.layers - 1, at_once)
     with code.scope():
         step = entry.load(f"{tensor.name}.batch_stride")
-        code.emit("s_lshl_b64", step, step, log2(tensor.size))
+        isa.to_bytes(code, step, tensor.size)
         access = first._replace(pointer=isa.copied(code, first.pointer))
         _add_next(code, access, step, extra, total, room)
         if passes == 1:

@@ -28,18 +28,15 @@ def kept(promise: Promise) -> Regs:
 
 
 class Operands:
-    def __init__(self, plan: Plan, places: Places, seed: Regs | None, scalars: Mapping[str, Regs]) -> None:
-        self.plan, self.places, self.seed = plan, places, seed
-        self.entry, self.code, self.operation = places.entry, places.code, places.entry.operation
-        lengths = {name: self.entry.n for name, each in plan.values.items() if each.source is Source.LENGTH}
-        self.scalars = {**scalars, **lengths}
-        self.rotary = Rotary(self.entry, places.column) if self.operation.rope else None
-
-    @classmethod
-    def loaded(cls, plan: Plan, places: Places) -> "Operands":
+    def __init__(self, plan: Plan, places: Places) -> None:
+        """Starts the loads of the scalars and the seed."""
         entry, program = places.entry, places.entry.operation.program
-        scalars = {leaf.attr: entry.load(f"in.{leaf.attr}") for leaf in program.scalars}
-        return cls(plan, places, entry.load("seed") if program.stochastic else None, scalars)
+        self.plan, self.places = plan, places
+        self.entry, self.code, self.operation = entry, entry.code, entry.operation
+        self.scalars = {leaf.attr: entry.load(f"in.{leaf.attr}") for leaf in program.scalars}
+        self.scalars |= {name: entry.n for name, each in plan.values.items() if each.source is Source.LENGTH}
+        self.seed = entry.load("seed") if program.stochastic else None
+        self.rotary = Rotary(entry, places.column) if self.operation.rope else None
 
     def given(self, work: Iterable[Step | Reduction]) -> tuple[list[str], list[str]]:
         """What it reads, but for the scalars: those with one value for a row, and those that vary along it."""

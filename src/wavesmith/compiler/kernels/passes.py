@@ -200,12 +200,12 @@ class Worker:
             self.instances[work].set_up({name: (self.uniform | shared)[name] for name in self._scalars_of(work)})
         for spot in spots:
             if isinstance(work, Step) and not _is_group(work.extent):
-                self._step(work, spot, shared, self.live[number])
+                self._step(work, spot, shared)
             for name in [name for name in (*work.reads, *work.gives) if name not in self.live[number]]:
                 if name in spot.values:
                     self.code.free(kept(spot.values.pop(name)))
 
-    def _step(self, step: Step, spot: Spot, shared: Mapping[str, Regs], live: Collection[str]) -> None:
+    def _step(self, step: Step, spot: Spot, shared: Mapping[str, Regs]) -> None:
         code = self.code
         inputs = {name: kept(spot.values[name]) for name in step.reads if name not in self._scalars_of(step)}
         if self._is_native(step):

@@ -57,8 +57,7 @@ class Places:
             strides = {each: entry.load(f"{each.name}.stride") for each in some if "stride" in strides_of(each)}
             self._add_batches(some, [self.bases[each] for each in some])
             for tensor, stride in strides.items():
-                if tensor.size > 1:
-                    code.emit("s_lshl_b64", stride, stride, log2(tensor.size))
+                isa.to_bytes(code, stride, tensor.size)
                 if self.same_row and not tensor.by_columns:
                     with self._divided(self.same_row, tensor.extent.rows) as index:
                         isa.scalar_advance(code, self.bases[tensor], isa.scalar_product(code, index, stride))
@@ -85,8 +84,7 @@ class Places:
         with code.skipped_if("scc1"), code.scope():
             strides = [entry.load(f"{each.name}.batch_stride") for each in tensors]
             for tensor, base, stride in zip(tensors, bases, strides, strict=True):
-                if tensor.size > 1:
-                    code.emit("s_lshl_b64", stride, stride, log2(tensor.size))
+                isa.to_bytes(code, stride, tensor.size)
                 isa.scalar_advance(code, base, isa.scalar_product(code, entry.batch, stride))
 
     def _pointer(self, tensor: Tensor, base: Regs) -> Regs:

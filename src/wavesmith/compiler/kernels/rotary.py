@@ -21,7 +21,6 @@ from wavesmith.formats import Format
 NEIGHBOURS = [number ^ 1 for number in range(RUN)]  # where interleaved partners lie
 DOUBLED = [number // 2 for number in range(RUN)]  # and their entries
 _NO_FEATURE = -1  # of a column that stays: as an unsigned number it lies past all pairs
-_LARGEST_SIZE = 2**31 - 1
 
 
 class Stretch(NamedTuple):
@@ -96,7 +95,7 @@ class Rotary:
         """How many columns may turn, from the lane's first one on."""
         if self.rope.columns is None:
             return room.left if room else None
-        left = isa.add(self.code, self.code.new("v"), min(self.rope.columns, _LARGEST_SIZE), self.column, "sub")
+        left = isa.add(self.code, self.code.new("v"), self.rope.columns, self.column, "sub")
         if room:
             self.code.emit("v_min_i32", left, room.left, left)
         return left
@@ -120,7 +119,7 @@ class Rotary:
         return entry
 
     def _partner(self, feature: Regs) -> Regs:
-        """Its distance, in halves."""
+        """How many columns away it lies, where a rope is not interleaved."""
         code = self.code
         ahead = code.value("v_mov_b32", self.pairs)
         behind = isa.add(code, code.new("v"), 0, ahead, "sub")
@@ -129,7 +128,7 @@ class Rotary:
         return ahead
 
     def load(self, tables: Sequence[Access], partners: Sequence[Access], column: int, room: Room | None) -> list[Regs]:
-        """The tables' entries, one for each unit, and then in halves the partners of operands in memory."""
+        """The tables' entries, one for each unit, and then the partners of operands in memory, unless interleaved."""
         code = self.code
         accesses = [*tables, *partners]
         loaded = [code.staged(RUN // self.unit * each.tensor.size // 4) for each in accesses]
@@ -192,7 +191,7 @@ class Rotary:
         return address
 
     def turn(self, column: int, fmt: Format, wants_columns: bool, wants_lent: bool) -> list[Regs]:
-        """TURN, and if they are wanted in halves, the partners' columns and their values of what was lent."""
+        """TURN, and if they are wanted, the partners' columns and their values of what was lent."""
         code = self.code
         turns = isa.fill(code, code.staged(words(fmt)))
         others, lent = (code.staged(RUN) if wanted else None for wanted in (wants_columns, wants_lent))

@@ -69,7 +69,7 @@ class Rows:
         with code.scope():
             self.plan, self.totals, self.lds_end = plan, Totals(code), lanes.first_free_byte(code)
             self.places = Places(self.entry, code.new("v"), self.column, same_row=self.place.row)
-            self.operands, self.loads_follow = Operands.loaded(plan, self.places), True
+            self.operands, self.loads_follow = Operands(plan, self.places), True
             yield
             code.end()
 

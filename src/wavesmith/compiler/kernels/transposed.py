@@ -11,7 +11,7 @@ from functools import partial
 from wavesmith.compiler.kernels import isa
 from wavesmith.compiler.kernels.abi import Entry
 from wavesmith.compiler.kernels.builder import Regs
-from wavesmith.compiler.kernels.feeds import UNCUT, Feed, Store, Write
+from wavesmith.compiler.kernels.feeds import UNCUT, Feed, Store
 from wavesmith.compiler.kernels.isa import log2
 from wavesmith.compiler.kernels.layouts import Layout, Window, of_thread
 from wavesmith.compiler.kernels.multipliers import Place
@@ -47,8 +47,8 @@ class _Transposed(Feed):
 
     def locate(self, work: Work, last: Regs, far: Regs) -> None:
         code, entry, size, stride = self.code, self.entry, self.tensor.size, self._strides["stride"]
-        for each in self._strides.values() if size > 1 else ():
-            code.emit("s_lshl_b64", each, each, log2(size))
+        for each in self._strides.values():
+            isa.to_bytes(code, each, size)
         first, end = (work.first_column, entry.n) if self.is_w else (work.first_row, entry.m)
         each_bytes = size * (self.tiling.parts if self.is_w and not self._is_halved else 1)
         self._inside = code.value("s_sub_u32", end, first)  # the bytes of a run that the matrix has
@@ -171,14 +171,8 @@ class _ByReads(_Transposed):
         for data, place in zip(self._landing, self._written, strict=True):
             isa.lds_write(self.code, data, *self._writing.at(0, place))
 
-    def reads(self, number: int) -> list[Write]:
-        def read(piece: int, tile: int) -> None:
-            data = self.registers(tile, number).split(self.layout.read_bytes // 4)[piece]
-            address, offset = self._reading.at(tile % len(self.starts), self.layout.offset(places[piece]))
-            self.code.emit(self._opcode, data, address, after=f"offset:{offset}" * bool(offset))
-
-        places = self.layout.operands[number]
-        return [partial(read, piece) for piece in range(len(places))]
+    def _read(self, data: Regs, address: Regs, offset: int) -> None:
+        self.code.emit(self._opcode, data, address, after=f"offset:{offset}" * bool(offset))
 
 
 class _ByBlocks(_Transposed):
@@ -208,12 +202,11 @@ class _ByBlocks(_Transposed):
         self._turned = [code.new("v", words) for _ in range(2)]  # one is made while the other is written
 
     def open_windows(self) -> None:
-        entry, layout, threads = self.entry, self.layout, self.tiling.threads
+        entry, threads = self.entry, self.tiling.threads
         blocks, each = range(self.copies // self.blocks.depth), range(self.width // self.tensor.size)
         written = [self._offset(block * threads, position) for block in blocks for position in each]
         self._writing = Window(entry, threads, self._offset, written, self.starts)
-        read = [layout.offset(place) for operand in layout.operands for place in operand]
-        self._reading = Window(entry, threads, lambda thread: layout.offset(layout.own(thread)), read, self.starts)
+        self._open_reading()
 
     def finish_last(self) -> None:
         for block in range(self.copies // self.blocks.depth):

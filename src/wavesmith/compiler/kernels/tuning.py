@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from wavesmith.compiler.kernels.abi import Built
 from wavesmith.compiler.kernels.assembling import fitter, pieces_of
-from wavesmith.compiler.kernels.builder import OutOfRegisters
+from wavesmith.compiler.kernels.builder import SIMDS, OutOfRegisters
 from wavesmith.compiler.kernels.chain import Chain, Step
 from wavesmith.compiler.kernels.feeds import ALIGNED, UNCUT
 from wavesmith.compiler.kernels.gemm import Tile, build_plan, plans
@@ -29,7 +29,6 @@ from wavesmith.targets import compute_units
 from wavesmith.timing import timing_of
 
 LATENCY = 1000  # of a busy memory
-_SIMDS = 4  # that a workgroup is spread over
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 19, 24, 32, 48, 64)
 _LAUNCH = 4000  # cycles from the end of one launch to the start of the next: about 2 µs, by assumption
 _BARRIER = 140  # the least that a tile's barriers cost with one stage, where no other wave fills the time
@@ -132,7 +131,7 @@ class _Model:
         assert operation.product
         self.target, self.timing, self.product = operation.target, timing_of(operation.target), operation.product
         self.m, self.n, self.k = (max(size, 1) for size in shape)
-        self.joined = _SIMDS // self.timing.simds
+        self.joined = SIMDS // self.timing.simds
         self.units = max(compute_units(self.target) // self.joined, 1)
 
     @property
@@ -146,11 +145,11 @@ class _Model:
 
     def most_waves(self, choice: Choice) -> int:
         """That the grid has for a SIMD."""
-        return -(-self._each(choice) * choice.plan.tiling.waves // _SIMDS)
+        return -(-self._each(choice) * choice.plan.tiling.waves // SIMDS)
 
     def cycles(self, choice: Choice, pass_depth: int, timed: Timed) -> float:
         tiling = choice.plan.tiling
-        together = min(max(timed.waves * _SIMDS // tiling.waves, 1), self._fitting_lds(choice.plan), self._each(choice))
+        together = min(max(timed.waves * SIMDS // tiling.waves, 1), self._fitting_lds(choice.plan), self._each(choice))
         return self._total(choice, together, timed.each_pass * tiling.depth / pass_depth, timed.outside)
 
     def guess(self, choice: Choice) -> float:
@@ -158,13 +157,13 @@ class _Model:
         plan, tiling, timing = choice.plan, choice.plan.tiling, self.timing
         loaded = tiling.stage_bytes
         vgprs = tiling.accumulators + 64 + (0 if plan.is_direct else plan.ahead * loaded // 4 // tiling.threads)
-        pool = tiling.multiplier.family.simd_vgprs * 64 * _SIMDS
+        pool = tiling.multiplier.family.simd_vgprs * 64 * SIMDS
         room = min(self._fitting_lds(plan), pool // (vgprs * tiling.threads))
         together = min(max(room, 1), self._each(choice))
         in_flight = min(together * loaded * plan.ahead, timing.memory_in_flight * self.joined)
         busy = (self._multiplying(tiling), *self._moving(tiling), loaded * LATENCY / in_flight)
-        outside = 3 * LATENCY + together * 8 * tiling.accumulators * timing.issue * -(-tiling.waves // _SIMDS) / 2
-        is_alone = together * tiling.waves <= _SIMDS
+        outside = 3 * LATENCY + together * 8 * tiling.accumulators * timing.issue * -(-tiling.waves // SIMDS) / 2
+        is_alone = together * tiling.waves <= SIMDS
         each_tile = together * max(busy) + is_alone * _BARRIER / plan.stages**2
         return self._total(choice, together, each_tile, outside) * (1 if room else 2)
 
@@ -199,7 +198,7 @@ class _Model:
             each = issue_costs([Instruction(opcode, modifiers=modifiers)], self.target)[0].busy / depth
         else:
             each = SIDE * SIDE * self.timing.issue / self.target.wave
-        return each * tiling.depth * tiling.rows * tiling.w_rows / SIDE**2 / min(tiling.waves, _SIMDS)
+        return each * tiling.depth * tiling.rows * tiling.w_rows / SIDE**2 / min(tiling.waves, SIMDS)
 
     def _moving(self, tiling: Tiling) -> tuple[float, float]:
         """The same for memory and for LDS."""

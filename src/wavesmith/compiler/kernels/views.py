@@ -68,8 +68,7 @@ class View:
             else:
                 distance = isa.fill(code, code.new("s", 2))
                 code.emit("s_mov_b32", distance[0], count)
-            if tensor.size > 1:
-                code.emit("s_lshl_b64", distance, distance, log2(tensor.size))
+            isa.to_bytes(code, distance, tensor.size)
             isa.scalar_advance(code, pointer, distance)
 
     # Grouped rows
@@ -127,7 +126,7 @@ class View:
         with code.scope():
             place = isa.fill(code, code.new("s", 2))
             code.emit("s_mov_b32", place[0], expert)
-            code.emit("s_lshl_b64", place, place, 2)
+            isa.to_bytes(code, place, 4)
             isa.scalar_advance(code, place, ends)
             code.emit("s_min_u32", end, isa.load_scalars(code, end, place, 0), m)
         return end

@@ -57,7 +57,7 @@ def opcode_for(op: Op, fmt: Format, target: Target) -> str:
 
 
 def integer_opcode(stem: str, target: Target) -> str:
-    """`add` or `sub` with no carry out."""
+    """`add`, `sub` or `subrev`, with no carry out."""
     return f"v_{stem}_nc_u32" if target.has(Feature.WAVE32) else f"v_{stem}_u32"
 
 

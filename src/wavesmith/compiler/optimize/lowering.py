@@ -46,7 +46,7 @@ def _expand_calls(
     program: Program, machine: Machine, choices: Mapping[str, int]
 ) -> tuple[tuple[Node, ...], list[Span], dict[str, int]]:
     precision = FAST if program.precision.tolerance else program.precision  # what no fit has replaced
-    roots = tuple(output.value for output in program.outputs)
+    roots = program.roots
     magnified = find_magnified(roots, precision, tuple(each.value for each in program.outputs if each.magnified))
     if magnified and program.arithmetic is F16:
         roots, magnified = widen(roots, magnified)

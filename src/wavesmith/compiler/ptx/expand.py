@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
 from wavesmith.formats import F16, F32, F64, I32, Format
+from wavesmith.language.functions.polynomials import horner
 from wavesmith.language.graph import (
     TRANSCENDENTALS,
     Node,
@@ -79,11 +80,11 @@ def _exponent(x: Node) -> Node:
 
 @cache
 def _log2_remainder() -> list[float]:
-    """P, highest power first, with log2(1 + f) ≈ f·(log2(e) + f·P(f)) for 1 + f in [√½, √2]."""
+    """P, the constant first, with log2(1 + f) ≈ f·(log2(e) + f·P(f)) for 1 + f in [√½, √2]."""
     fit = np.polynomial.Chebyshev.interpolate(
         lambda f: (np.log1p(f) / f - 1) / f * math.log2(math.e), 8, [math.sqrt(0.5) - 1, math.sqrt(2) - 1]
     )
-    return [F32.round(coefficient) for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef[::-1]]
+    return [F32.round(each) for each in fit.convert(kind=np.polynomial.Polynomial).coef.astype(np.float64)]
 
 
 def _log2(x: Node) -> Node:
@@ -92,8 +93,7 @@ def _log2(x: Node) -> Node:
     exponent = node(Op.SAR, bits - F32.encode(math.sqrt(0.5)), F32.mantissa_bits)
     f = bitcast(bits - node(Op.SHL, exponent, F32.mantissa_bits), F32) - 1
     slope = F32.round(math.log2(math.e))
-    highest, *others = [*_log2_remainder(), math.log2(math.e) - slope]
-    remainder = reduce(lambda total, coefficient: fma(total, f, coefficient), others, const(highest, F32))
+    remainder = horner(f, [math.log2(math.e) - slope, *_log2_remainder()])
     precise = fma(f, slope, f * remainder) + convert(exponent, F32)
     special = node(Op.LOG2, x)
     return select(abs(special) < math.inf, precise, special)

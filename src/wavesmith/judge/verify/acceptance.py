@@ -63,7 +63,7 @@ class Acceptance:
     def __init__(self, program: Program, scalars_in_range: bool = True) -> None:
         self.program, self._fmt = program, program.arithmetic
         self.freedoms = find_freedoms(program, scalars_in_range)
-        self._results = [output.value for output in program.outputs]
+        self._results = program.roots
         self._last_use = {arg: value for value in self.freedoms.order for arg in value.args}
         self._kept = {*self._results, *self.freedoms.ranged}
         self.has_poles = any(map(_is_quotient, self.freedoms.order))

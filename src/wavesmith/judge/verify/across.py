@@ -31,7 +31,7 @@ class Across:
         self.program, self.places = program, places
         self.given = {name: np.asarray(np.asarray(each).astype(np.float64) * 1.0) for name, each in values.items()}
         self.known: dict[Node, Accepted] = {}
-        roots = [output.value for output in program.outputs]
+        roots = program.roots
         order = walk(roots)
         rounded_once = {each.args[0] for each in order if each.op is Op.REDUCE and not _may_stay_unrounded(each)}
         pointwise: dict[Node, Node] = {}

@@ -10,7 +10,7 @@ def misshapen(what: str, got: np.ndarray, shape: tuple[int, ...]) -> list[str]:
 
 
 def outside(what: str, got: np.ndarray, limits: Interval) -> list[str]:
-    return wrong(what, got, limits, ((got >= limits.low) & (got <= limits.high)) | (np.isnan(got) & limits.may_be_nan))
+    return wrong(what, got, limits, limits.holds(got))
 
 
 def wrong(what: str, got: np.ndarray, limits: Interval, right: np.ndarray) -> list[str]:

@@ -36,7 +36,7 @@ class Crossings(NamedTuple):
 
 
 def constants_of(program: Program) -> list[float]:
-    return [value.attr for value in walk(output.value for output in program.outputs) if value.op is Op.CONST]
+    return [value.attr for value in walk(program.roots) if value.op is Op.CONST]
 
 
 def pack_ties(program: Program, fmt: Format, rng: np.random.Generator) -> np.ndarray:
@@ -101,7 +101,7 @@ def _signals(program: Program, leaf: Node, rng: np.random.Generator) -> list[Sig
         np.unique([*sizes, *np.negative(sizes)]).tolist() for sizes in (ends, [*LANDMARKS, *constants_of(program)[:32]])
     ]
     moving, signals = {leaf}, []
-    for value in walk(output.value for output in program.outputs):
+    for value in walk(program.roots):
         if value.op in LEAVES or moving.isdisjoint(value.args) or value.uniform != leaf.uniform:
             continue
         moving.add(value)

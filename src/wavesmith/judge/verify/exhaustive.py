@@ -11,8 +11,8 @@ import numpy as np
 
 from wavesmith.errors import Error
 from wavesmith.formats import Format
+from wavesmith.judge.verify.curves import ErrorCurve, make_curve, measure, range_count
 from wavesmith.judge.verify.gpu import exact_cupy
-from wavesmith.judge.verify.profile import Profile, make_profile, measure, range_count
 from wavesmith.judge.verify.tally import Judge, Push, Tally, count_unproved, on_the_grid, worst_place
 from wavesmith.language.functions.definition import Array
 from wavesmith.language.graph import walk
@@ -42,11 +42,11 @@ class Sweep:
     code: Code
     pushes: tuple[Push, ...] = ({},)
     on_gpu: bool = False
-    profiled: bool = False
+    plotted: bool = False
 
     def __getstate__(self) -> dict[str, object]:
         """Operands go first, so that pickle does not recurse down a deep graph."""
-        roots = [*(output.value for output in self.program.outputs), *filter(None, chain(*self.program.derivatives))]
+        roots = [*self.program.roots, *filter(None, chain(*self.program.derivatives))]
         return {"_order": walk(roots)} | self.__dict__
 
     @property
@@ -60,7 +60,7 @@ class Sweep:
 
 class Outcome(NamedTuple):
     tally: Tally
-    rows: np.ndarray | None  # of a profile
+    rows: np.ndarray | None  # of an error curve
 
 
 def check_sweepable(program: Program) -> None:
@@ -79,7 +79,7 @@ def sweep_part(sweep: Sweep, part: range) -> Outcome:
     program, judge = sweep.program, Judge(sweep.program)
     (leaf,) = program.inputs
     per_range = 2**leaf.fmt.bits // range_count(leaf.fmt)
-    rows = np.zeros((3, len(part) // per_range)) if sweep.profiled else None
+    rows = np.zeros((3, len(part) // per_range)) if sweep.plotted else None
     tested, misses, unproved = 0, 0, 0
     worst = (-1.0, 0, 0, 0, 0.0)  # the ratio, then minus the input, push and result: the first of equals is greatest
     with np.errstate(all="ignore"):
@@ -111,11 +111,11 @@ def sweep_part(sweep: Sweep, part: range) -> Outcome:
         return Outcome(Tally(tested, misses, case, unproved), rows)
 
 
-def combine(sweep: Sweep, outcomes: Iterable[Outcome]) -> tuple[Tally, Profile | None]:
+def combine(sweep: Sweep, outcomes: Iterable[Outcome]) -> tuple[Tally, ErrorCurve | None]:
     """`outcomes` are in the order of the parts."""
     tallies, rows = zip(*outcomes, strict=True)
-    profile = make_profile(sweep.program.inputs[0].fmt, np.hstack(rows)) if sweep.profiled else None
-    return sum(tallies, Tally()), profile
+    curve = make_curve(sweep.program.inputs[0].fmt, np.hstack(rows)) if sweep.plotted else None
+    return sum(tallies, Tally()), curve
 
 
 def _numbers(bits: Array, fmt: Format, xp: ModuleType) -> Array:

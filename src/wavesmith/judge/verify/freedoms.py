@@ -9,6 +9,7 @@ from operator import or_
 
 from wavesmith.formats import F16
 from wavesmith.judge.verify.gains import find_magnified
+from wavesmith.language.axes import dependents
 from wavesmith.language.constants import find_constants
 from wavesmith.language.functions import FUNCTIONS
 from wavesmith.language.functions.definition import EXACT
@@ -49,13 +50,18 @@ def is_approximate(value: Node) -> bool:
     return value.op is Op.CALL and FUNCTIONS[value.attr].bound is not EXACT
 
 
+def _has_relative_bound(value: Node) -> bool:
+    return value.op is Op.CALL and FUNCTIONS[value.attr].relative is not None
+
+
 def find_freedoms(program: Program, scalars_in_range: bool = True) -> Freedoms:
     """`scalars_in_range` is whether the code may assume so."""
-    results = [output.value for output in program.outputs]
+    results = program.roots
     order = tuple(walk(results))
     constant, precision = find_constants(order), program.precision
     folded = _folded(order, constant, not precision.keeps_meaning) if not precision.is_accurate else frozenset()
     may_assume = scalars_in_range and not precision.is_accurate
+    may_widen = precision == STANDARD and program.arithmetic is F16
     return Freedoms(
         order,
         frozenset(constant),
@@ -63,16 +69,16 @@ def find_freedoms(program: Program, scalars_in_range: bool = True) -> Freedoms:
         moved=_moved(order, folded) if precision.keeps_meaning else {},
         assumed=_assumed(order, constant, folded, given=precision.keeps_meaning) if may_assume else {},
         magnified=_magnified(order, results, constant, precision),
-        widened=_widened(order) if precision == STANDARD and program.arithmetic is F16 else frozenset(),
+        widened=frozenset(dependents(results, _has_relative_bound) if may_widen else ()),
         approximated=_one_input_parts(order, results, constant) if precision.tolerance else {},
     )
 
 
 def _magnified(
-    order: tuple[Node, ...], results: list[Node], constant: set[Node], precision: Precision
+    order: tuple[Node, ...], results: tuple[Node, ...], constant: set[Node], precision: Precision
 ) -> frozenset[Node]:
     if precision == OUTPUT:
-        return frozenset(value for value in order if value.op is Op.CALL and FUNCTIONS[value.attr].relative)
+        return frozenset(filter(_has_relative_bound, order))
     return find_magnified(order, results, constant) if precision.keeps_meaning else frozenset()
 
 
@@ -150,16 +156,7 @@ def _greatest(counts: Iterable[Counter[Node]]) -> Counter[Node]:
     return reduce(or_, counts, Counter())
 
 
-def _widened(order: tuple[Node, ...]) -> frozenset[Node]:
-    """Any call that may be magnified, and all that follows from it."""
-    found: set[Node] = set()
-    for value in order:
-        if (value.op is Op.CALL and FUNCTIONS[value.attr].relative) or not found.isdisjoint(value.args):
-            found.add(value)
-    return frozenset(found)
-
-
-def _one_input_parts(order: tuple[Node, ...], results: list[Node], constant: set[Node]) -> dict[Node, bool]:
+def _one_input_parts(order: tuple[Node, ...], results: tuple[Node, ...], constant: set[Node]) -> dict[Node, bool]:
     variable: dict[Node, Node] = {}  # the deepest value that a node is a function of, beside numbers
     worth_it: set[Node] = set()
     outermost = set(results)

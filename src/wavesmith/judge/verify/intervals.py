@@ -38,6 +38,9 @@ class Interval(NamedTuple):
     def magnitude(self) -> Array:
         return np.maximum(np.abs(self.low), np.abs(self.high))
 
+    def holds(self, values: Array) -> Array:
+        return ((values >= self.low) & (values <= self.high)) | (np.isnan(values) & self.may_be_nan)
+
     def mapped(self, rising: Callable[[Array], Array]) -> "Interval":
         low = rising(self.low)
         return Interval(low, low if self.low is self.high else rising(self.high), self.also_nan)

@@ -1,7 +1,6 @@
 """The values that a whole kernel is tried on. Equal requests give equal samples."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +11,7 @@ from wavesmith.judge.verify.draws import cast
 from wavesmith.judge.verify.products import EXPERTS, hard_factors, ordinary_factors
 from wavesmith.judge.verify.settings import few_settings, inputs_beside
 from wavesmith.language.axes import exponentials
-from wavesmith.language.graph import Node, Op, const, rebuild, walk
+from wavesmith.language.graph import Node, Op, const, walk
 from wavesmith.language.operation import Operation
 from wavesmith.language.program import Program
 from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Shape
@@ -90,7 +89,7 @@ def _row_samples(operation: Operation, m: int, n: int, k: int) -> Iterator[Sampl
         yield launch(rows, {matrices[0]: _hard_rows(n, rng)[:rows]})
     if matrices and n > _SPARSE_TERMS and not operation.products:
         places = np.stack([rng.choice(n, _SPARSE_TERMS, replace=False) for _ in range(rows)])
-        is_masked = any(map(exponentials, walk(output.value for output in operation.program.outputs)))
+        is_masked = any(map(exponentials, walk(operation.program.roots)))
         rest = dict.fromkeys(matrices, 0.0) | {matrices[0]: -np.inf if is_masked else 0.0}
         yield launch(rows, {name: _sparse_rows(n, places, each, rng) for name, each in rest.items()})
 
@@ -131,8 +130,7 @@ def _one_element(program: Program) -> Program:
             return const(1, value.fmt)
         return value.args[0] if value.op in (Op.REDUCE, Op.ROPE) else value
 
-    values = rebuild((output.value for output in program.outputs), change)
-    return replace(program, outputs=tuple(replace(o, value=v) for o, v in zip(program.outputs, values, strict=True)))
+    return program.rebuilt(change)
 
 
 def _hard_samples(operation: Operation, m: int, n: int, k: int) -> Iterator[Sample]:

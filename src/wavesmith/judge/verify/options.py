@@ -10,8 +10,8 @@ import numpy as np
 from wavesmith import files, pictures
 from wavesmith.errors import Error, checked_flag, excerpt, unknown
 from wavesmith.judge.verify import plot, saved
+from wavesmith.judge.verify.curves import ErrorCurve, sample_curve
 from wavesmith.judge.verify.exhaustive import Code, Sweep, check_sweepable, combine
-from wavesmith.judge.verify.profile import Profile, sample_profile
 from wavesmith.judge.verify.report import Report
 from wavesmith.judge.verify.stochastic import Run
 from wavesmith.judge.verify.tally import Judge, Push
@@ -68,18 +68,18 @@ def read_options(program: Program, given: Mapping[str, Any]) -> Options:
 
 def finish(program: Program, report: Report, run: Run, code: Code, pushes: list[Push], options: Options) -> Report:
     """The sweep and the plot."""
-    profile: Profile | None = None
+    curve: ErrorCurve | None = None
     if options.exhaustive:
         from wavesmith.judge.verify.workers import run_sweep
 
         sweep = Sweep(program, code, ({}, *pushes), options.device == "cuda", bool(options.plot))
         with np.errstate(all="ignore"):
-            tally, profile = combine(sweep, run_sweep(sweep, options.jobs, options.scheduler, options.progress))
+            tally, curve = combine(sweep, run_sweep(sweep, options.jobs, options.scheduler, options.progress))
         assert tally.worst is not None
         if tally.misses or not report.misses:  # else a sample failed under a push that the sweep left out
             score = {"tested": tally.tested, "misses": tally.misses, "worst": tally.worst, "unproved": tally.unproved}
             report = replace(report, exhaustive=True, pushed=bool(pushes), **score)  # type: ignore[arg-type]
     if options.plot:
-        profile = profile or sample_profile(Judge(program), run)
-        plot.draw(report, profile, options.plot)
+        curve = curve or sample_curve(Judge(program), run)
+        plot.draw(report, curve, options.plot)
     return report

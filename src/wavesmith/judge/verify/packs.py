@@ -70,7 +70,7 @@ def _limits(program: Program, output: Output, stored: Interval) -> Interval:
 
 def _holds(fmt: Format, limits: Interval, stored: Interval, got: Array) -> Array:
     if fmt.is_float:
-        return ((got >= limits.low) & (got <= limits.high)) | (np.isnan(got) & limits.may_be_nan)
+        return limits.holds(got)
     above_low = (got - limits.low) % 2.0**fmt.bits  # an end that does not saturate keeps the low byte
     return (above_low <= limits.high - limits.low) | ((got == 0) & stored.may_be_nan)
 

@@ -120,12 +120,14 @@ def products_of(operation: Operation, given: list[Any]) -> dict[str, np.ndarray]
 def _values(factor: Factor, given: Any) -> np.ndarray:
     """[..., rows, K]"""
     arrays = [each.swapaxes(-1, -2) if factor.transposed else each for each in (given if factor.scaling else [given])]
-    codes = arrays[0]
-    if factor.fmt is E2M1:
-        nibbles = np.stack([codes & 15, codes >> 4], axis=-1)
-        codes = nibbles.reshape(*codes.shape[:-1], 2 * codes.shape[-1]).view(E2M1.dtype)
-    values = codes.astype(np.float64)
+    values = (unpacked_fp4(arrays[0]) if factor.fmt is E2M1 else arrays[0]).astype(np.float64)
     if not factor.scaling:
         return values
     (down, along), (rows, k) = factor.scaling.extent, values.shape[-2:]
     return values * arrays[1].astype(F32.dtype).repeat(down, -2).repeat(along, -1)[..., :rows, :k]
+
+
+def unpacked_fp4(codes: np.ndarray) -> np.ndarray:
+    """From two in each byte, the even one low."""
+    nibbles = np.stack([codes & 15, codes >> 4], axis=-1)
+    return nibbles.reshape(*codes.shape[:-1], 2 * codes.shape[-1]).view(E2M1.dtype)

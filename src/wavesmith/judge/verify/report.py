@@ -73,9 +73,7 @@ class Report:
     findings: tuple[Breach, ...] = ()
     notes: tuple[str, ...] = ()
     specials: tuple[Special, ...] = ()
-    unproved: int = (
-        0  # results that did not miss, but whose accepted interval is unbounded or too wide to mean anything
-    )
+    unproved: int = 0  # results that did not miss, but whose accepted interval is too wide to mean anything
 
     @property
     def ok(self) -> bool:

@@ -55,13 +55,8 @@ _INTEGER_SETTINGS = ((3, 100, -7), (1, 0, 1), (-5, 77777, 2), (90, -20, 5), (0, 
 def make_samples(program: Program, width: int, effort: Effort = DEFAULT) -> Iterator[Values]:
     """A large set for each of a few settings of the scalars, a multiple of `width` long. Then one of many."""
     rng = np.random.default_rng(0)
-    rows = _INTEGER_SETTINGS if program.arithmetic is I32 else _FLOAT_SETTINGS
-    for number, row in enumerate(rows if program.scalars else rows[:1]):
+    for number, scalars in enumerate(_settings(program)):
         with np.errstate(all="ignore"):
-            scalars = {
-                leaf.attr: cast([_setting(row, place)], leaf.fmt).reshape(())
-                for place, leaf in enumerate(program.scalars)
-            }
             blocks = list(_blocks(program, scalars, width, effort, rng, number < effort.whole_16_bit_rounds))
         length = -(-sum(len(block[0]) for block in blocks) // width) * width
         columns = (np.resize(np.concatenate(column), length) for column in zip(*blocks, strict=True))
@@ -74,13 +69,19 @@ def make_samples(program: Program, width: int, effort: Effort = DEFAULT) -> Iter
 def ordinary_values(program: Program, count: int, seed: int = 0) -> Values:
     """Values of the size that a network's activations have, all different, with the first setting of the scalars."""
     rng = np.random.default_rng(seed)
-    row = (_INTEGER_SETTINGS if program.arithmetic is I32 else _FLOAT_SETTINGS)[0]
-    scalars = {leaf.attr: cast([_setting(row, i)], leaf.fmt).reshape(()) for i, leaf in enumerate(program.scalars)}
-    return {leaf.attr: ordinary(leaf.fmt, count, rng) for leaf in program.inputs} | scalars
+    return {leaf.attr: ordinary(leaf.fmt, count, rng) for leaf in program.inputs} | next(_settings(program))
 
 
-def _setting(row: tuple[float, ...], place: int) -> float:
-    return row[place % len(row)] * (1 + place // len(row) % 4)
+def _settings(program: Program) -> Iterator[Values]:
+    rows = _INTEGER_SETTINGS if program.arithmetic is I32 else _FLOAT_SETTINGS
+    for row in rows if program.scalars else rows[:1]:
+        numbers = (row[place % len(row)] * (1 + place // len(row) % 4) for place in range(len(program.scalars)))
+        with np.errstate(all="ignore"):
+            setting = {
+                leaf.attr: cast([number], leaf.fmt).reshape(())
+                for leaf, number in zip(program.scalars, numbers, strict=True)
+            }
+        yield setting
 
 
 def _blocks(

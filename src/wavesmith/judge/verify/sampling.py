@@ -57,7 +57,7 @@ def try_samples(judge: Judge, runs: Callable[[int], list[tuple[Push, Run]]], wid
 def list_specials(judge: Judge, run: Run) -> tuple[Special, ...]:
     """What NaN and ±inf in each input give, with 1 in the others, at a precision that does not say."""
     program = judge.program
-    calls = any(value.op is Op.CALL for value in walk(output.value for output in program.outputs))
+    calls = any(value.op is Op.CALL for value in walk(program.roots))
     if program.precision.keeps_specials or not calls:
         return ()
     trials = [

@@ -12,6 +12,7 @@ import numpy as np
 from wavesmith.formats import E2M1, E4M3FN, F32, Format
 from wavesmith.judge.verify.complaints import outside, wrong
 from wavesmith.judge.verify.intervals import Interval
+from wavesmith.judge.verify.products import unpacked_fp4
 from wavesmith.judge.verify.rounding import nearest, to_grid
 from wavesmith.language.precision import ACCURATE
 from wavesmith.language.program import Program
@@ -53,9 +54,7 @@ def wrong_quantized(
     down, up = (np.floor, np.ceil) if output.stochastic else (np.rint, np.rint)
     low, high, _ = Interval(low, high).scaled(error)
     least, most = _code(low, fmt, limit, down), _code(high, fmt, limit, up)
-    if fmt is E2M1:
-        codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(*shape[:-1], 2 * codes.shape[-1]).view(fmt.dtype)
-    got = codes[..., : shape[-1]].astype(np.float64).reshape(shape)
+    got = (unpacked_fp4(codes) if fmt is E2M1 else codes)[..., : shape[-1]].astype(np.float64).reshape(shape)
     yield from outside("the codes", got, Interval(least, most).freed(~np.isfinite(scale) | value.may_be_inf))
 
 

@@ -42,7 +42,7 @@ def _claims(program: Program) -> list[Derivative]:
     """Each `grad`, and each call such as dgelu, whose name says that it is the derivative of gelu."""
     claims = list(program.derivatives)
     x = leaf(Op.INPUT, "x", F32)
-    for value in walk(output.value for output in program.outputs):
+    for value in walk(program.roots):
         if value.op is Op.CALL and value.attr.startswith("d") and value.attr[1:] in FUNCTIONS:
             claims.append(Derivative(call(value.attr[1:], x), x, call(value.attr, x)))
     return list(dict.fromkeys(claims))

@@ -137,7 +137,7 @@ def _hexadecimal(value: np.ndarray, fmt: Format) -> str:
 def describe_bound(program: Program) -> str:
     if program.precision == OUTPUT:
         return "the reference, saturated, then rounded down or up, wherever f32 arithmetic keeps 14 bits of it"
-    order = walk(output.value for output in program.outputs)
+    order = walk(program.roots)
     names = dict.fromkeys(value.attr for value in order if is_approximate(value) and program.arithmetic.is_float)
     if program.precision.tolerance:
         parts = [f"{program.precision}·max(|ref|, 1)"] if names else []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wavesmith.errors import Error, excerpt
 from wavesmith.formats import FORMATS, Format
-from wavesmith.language.graph import Op
+from wavesmith.language.graph import Op, unconverted
 from wavesmith.language.terms import Operand, Term, binary, both, call, either, is_truth, negation, number, truth, where
 
 _FORMATS = {fmt.dtype.name: fmt for fmt in FORMATS.values()}
@@ -38,7 +38,7 @@ def dtype_of(value: Operand) -> DType:
         return DType("bool")
     if not isinstance(value, Term):
         return DType("float32", is_implied=True)
-    given = value.node.args[0] if value.node.op is Op.CONVERT else value.node
+    given = unconverted(value.node)
     fmt = given.fmt if given.op is Op.INPUT else value.scope.compute
     return DType(fmt.dtype.name, is_implied=True)
 

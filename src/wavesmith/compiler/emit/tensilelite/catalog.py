@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wavesmith.errors import Error, excerpt, unknown
+from wavesmith.errors import Error, choose, excerpt, unknown
 from wavesmith.formats import BF16, F16, F32, F64, I8, I32, Format, find_format
-from wavesmith.language.program import Program, choose, make_program
+from wavesmith.language.program import Program, make_program
 from wavesmith.targets import AMD_TARGETS, Target
 
 NUMBERINGS = ("current", "old")

@@ -16,7 +16,7 @@ RANGE_BITS = 15  # a range is the inputs that share this many top bits: in f32, 
 _SAMPLES_IN_A_RANGE = 32
 
 
-class Profile(NamedTuple):
+class ErrorCurve(NamedTuple):
     x: Array  # where each range starts
     error: Array  # from the float64 reference
     bound: Array  # the largest error that would have been accepted
@@ -24,7 +24,7 @@ class Profile(NamedTuple):
 
 
 def measure(fmt: Format, accepted: Accepted, verdict: Verdict, got: Array, per_range: int) -> Array:
-    """The last three fields of a profile, as rows. Results that are not finite have no distance."""
+    """The last three fields of an error curve, as rows. Results that are not finite have no distance."""
     reference = np.clip(accepted.reference, fmt.min, fmt.max)
     error = np.abs(got - reference)
     bound = np.maximum(verdict.limits.high - reference, reference - verdict.limits.low) + 0 * error
@@ -41,12 +41,12 @@ def range_starts(fmt: Format) -> np.ndarray:
     return np.arange(range_count(fmt), dtype=fmt.unsigned) << max(fmt.bits - RANGE_BITS, 0)
 
 
-def make_profile(fmt: Format, rows: np.ndarray) -> Profile:
+def make_curve(fmt: Format, rows: np.ndarray) -> ErrorCurve:
     with np.errstate(invalid="ignore"):
-        return Profile(range_starts(fmt).view(fmt.dtype).astype(np.float64), *rows)
+        return ErrorCurve(range_starts(fmt).view(fmt.dtype).astype(np.float64), *rows)
 
 
-def sample_profile(judge: Judge, run: Run) -> Profile:
+def sample_curve(judge: Judge, run: Run) -> ErrorCurve:
     """From some values in each range, beside ordinary values of the other inputs."""
     program, first = judge.program, judge.program.inputs[0]
     span = 2**first.fmt.bits // range_count(first.fmt)
@@ -62,4 +62,4 @@ def sample_profile(judge: Judge, run: Run) -> Profile:
             measure(output.fmt, each, verdict, got.astype(np.float64), per_range)
             for output, each, verdict, got in zip(program.outputs, accepted, verdicts, results, strict=True)
         ]
-    return make_profile(first.fmt, np.max(rows, axis=0))
+    return make_curve(first.fmt, np.max(rows, axis=0))

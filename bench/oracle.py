@@ -84,7 +84,7 @@ class Oracle:
         """Each node's float64 value and its bound, which is inf where nothing is promised."""
         program, fmt = self.program, self.program.arithmetic
         assumes = self.fragment.assumes_scalar_range
-        results = tuple(output.value for output in program.outputs)
+        results = program.roots
         known, fitted, magnified = {}, set(), find_magnified(results, program.precision)
         for value in walk(results):
             args, radii = ([known[arg][part] for arg in value.args] for part in (0, 1))

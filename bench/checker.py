@@ -63,12 +63,13 @@ def kernel(shape, target, lines):
     return "\n".join([*rows, *[".amdhsa_accum_offset 256"] * has_agprs, ".end_amdhsa_kernel"])
 
 
-def measure(path, target):
-    """CPU seconds, peak MiB, and the report's last line."""
+def measure(command, path, *flags):
+    """CPU seconds, peak MiB, and the report, which is empty if the command gave none."""
     report = path.with_suffix(".txt")
-    process = subprocess.Popen([sys.executable, "-m", "wavesmith", "check", path, "--target", target, "-o", report])
+    report.write_text("")
+    process = subprocess.Popen([sys.executable, "-m", "wavesmith", command, path, *flags, "-o", report])
     _, _, usage = os.wait4(process.pid, 0)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, report.read_text().splitlines()[-1]
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, report.read_text()
 
 
 def main():
@@ -78,7 +79,8 @@ def main():
             for lines in map(int, sys.argv[1:] or (25_000, 50_000, 100_000)):
                 path = Path(folder, "kernel.s")
                 path.write_text(kernel(shape, target, lines))
-                seconds, memory, result = measure(path, target)
+                seconds, memory, report = measure("check", path, "--target", target)
+                result = report.splitlines()[-1]
                 print(f"{shape.__name__:<14}{target:<9}{lines:>8}{seconds:>8.1f}{memory:>6.0f}  {result}", flush=True)
 
 

@@ -5,7 +5,7 @@ python -m bench.fit [--target NAME]
 
 import argparse
 import time
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import wavesmith as ws
 
@@ -55,7 +55,7 @@ def main() -> None:
     print(f"\nWith no recipe of their own: {geometric_mean(own):.2f} (geometric mean), {min(own):.2f} at the least.")
     fast = ws.compile("gelu(x)", target, out="fp8", precision="fast").cycles
     print(f"gelu to fp8 at 2e-3: {fit('gelu(x)', target, 2e-3, out='fp8')[0]} cycles, and {fast} at `fast`.")
-    print(f"Seconds of CPU for a fit: {sorted(times)[len(times) // 2]:.1f} (median), {max(times):.1f} at the most.")
+    print(f"Seconds of CPU for a fit: {median(times):.1f} (median), {max(times):.1f} at the most.")
 
 
 if __name__ == "__main__":

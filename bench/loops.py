@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import wavesmith as ws
@@ -84,7 +85,7 @@ def main() -> None:
     parser.add_argument("--target", action="append")
     options, failed = parser.parse_args(), 0
     draw = random.Random(options.seed)
-    for _, (label, kernel) in zip(range(options.count), cases(draw, options.target or CHIPS), strict=False):
+    for label, kernel in islice(cases(draw, options.target or CHIPS), options.count):
         rows, columns, depth = kernel.tile
         size = draw.randint(rows // 2, rows), draw.randint(columns // 2, columns), draw.randint(0, 7 * depth)
         if found := faults(kernel, size):

@@ -23,6 +23,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import wavesmith as ws
+from bench.triton_source import compile_triton
 from wavesmith.compiler.kernels.launching import prepare
 from wavesmith.formats import find_format
 from wavesmith.judge.emulator.launch import launch
@@ -107,16 +108,12 @@ def ours(target: Target, n: int) -> Figures:
 def peers(target: Target, n: int) -> Iterator[Figures]:
     fmt = find_format("fp8", target)
     types = ["*fp8e4b8" if "fnuz" in fmt.name else "*fp8e4nv", "*bf16", "*fp32", "*bf16", "*bf16", "*bf16", "i32"]
-    signature = dict(zip(add_norm.arg_names, types + ["constexpr"] * 4, strict=True))
-    facts = {(at,): [["tt.divisibility", 16]] + [["tt.pointer_range", 32]] * ("*" in t) for at, t in enumerate(types)}
     by_itself = target.has(Feature.FP8_FNUZ)  # elsewhere Triton 3.6 converts to fp8 in software, at twice the cycles
     for rows, waves, by_hand in itertools.product((1, 2, 4, 8), (1, 2, 4, 8, 16), (True, False)[: 1 + by_itself]):
         if not 32 <= rows * triton.next_power_of_2(n) // (waves * target.wave) <= 128:  # elements in a lane
             continue
         constants = {"N": n, "R": rows, "MOST": fmt.max, "ASM": by_hand}
-        source = triton.compiler.ASTSource(add_norm, signature, constants, facts)
-        chip = triton.backends.compiler.GPUTarget("hip", target.name, target.wave)
-        compiled = triton.compile(source, chip, {"num_warps": waves})
+        compiled = compile_triton(add_norm, target, types, constants, num_warps=waves)
         asm, lds, threads = compiled.asm["amdgcn"], compiled.metadata.shared, waves * target.wave
         results = np.zeros((rows, n), fmt.dtype), np.zeros((rows, n), BF16), np.zeros(rows, np.float32)
         given, label = inputs(rows, n), f"Triton, {rows} x {n} in {waves} waves" + ", inline asm" * by_hand

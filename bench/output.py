@@ -4,6 +4,7 @@ python -m bench.output
 """
 
 import time
+from statistics import median
 
 import wavesmith as ws
 from bench import clang
@@ -45,7 +46,7 @@ def main() -> None:
     seconds: list[float] = []
     for target in TARGETS:
         print(measure(target, seconds), flush=True)
-    print(f"Seconds of CPU to compile: {sorted(seconds)[len(seconds) // 2]:.1f} (median), {max(seconds):.1f} at most.")
+    print(f"Seconds of CPU to compile: {median(seconds):.1f} (median), {max(seconds):.1f} at most.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--target", action="append", help="by default, every family's")
     options, counts = parser.parse_args(), Counter[str]()
-    for _, request in zip(range(options.count), requests(options.seed, options.target or CHIPS), strict=False):
+    for request in islice(requests(options.seed, options.target or CHIPS), options.count):
         found = faults(request)
         counts["refused" if found is None else "wrong" if found else "right"] += 1
         if found:

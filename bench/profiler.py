@@ -3,13 +3,11 @@
 Every run is `wavesmith profile` in a process of its own, the assembler included, with as many waves as a SIMD holds.
 """
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.checker import branches, kernel, matrix_loops
+from bench.checker import branches, kernel, matrix_loops, measure
 
 LINES = 20_000
 
@@ -72,13 +70,10 @@ def main():
         for shape, (target, waves) in SHAPES.items():
             if shape.__name__ in (sys.argv[1:] or [shape.__name__]):
                 path.write_text(kernel(shape, target, LINES))
-                flags = ["--target", target, "--waves", str(waves), "-o", path.with_suffix(".txt")]
-                flags += ["--threads", "1024"] * (shape is launched)
-                process = subprocess.Popen([sys.executable, "-m", "wavesmith", "profile", path, *flags])
-                _, status, usage = os.wait4(process.pid, 0)
-                seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+                flags = ["--target", target, "--waves", str(waves), *["--threads", "1024"] * (shape is launched)]
+                seconds, memory, report = measure("profile", path, *flags)
                 row = f"{shape.__name__:<15}{target:<9}{waves:>6}{LINES:>8}{seconds:>8.1f}{memory:>6.0f}"
-                print(row, "FAILED" * (status != 0), flush=True)
+                print(row, "" if report else "FAILED", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 
 from bench.gemm_costs import Contender
+from bench.triton_source import compile_triton
 from wavesmith.judge.listing import assemble
 from wavesmith.targets import Target
 
@@ -46,19 +47,11 @@ def gemm(
 
 def settings(target: Target) -> Iterator[Contender]:
     for (rows, columns, waves), depth, stages in itertools.product(_SHAPES, _DEPTHS, _STAGES):
-        compiled = _compile(target, {"ROWS": rows, "COLS": columns, "DEPTH": depth}, waves, stages)
+        tile = {"ROWS": rows, "COLS": columns, "DEPTH": depth}
+        compiled = compile_triton(gemm, target, ["*fp16"] * 3 + ["i32"] * 6, tile, num_warps=waves, num_stages=stages)
         if compiled.metadata.shared <= target.lds_bytes:
             label = f"Triton {rows}x{columns}x{depth}, {waves} waves, {stages} stage{'s' * (stages > 1)}"
             yield _contender(label, compiled, target, rows, columns, waves)
-
-
-def _compile(target: Target, tile: dict[str, int], waves: int, stages: int) -> triton.compiler.CompiledKernel:
-    types = ["*fp16"] * 3 + ["i32"] * 6
-    signature = dict(zip(gemm.arg_names, [*types, *["constexpr"] * len(tile)], strict=True))
-    facts = {(n,): [["tt.divisibility", 16]] + [["tt.pointer_range", 32]] * ("*" in t) for n, t in enumerate(types)}
-    chip = triton.backends.compiler.GPUTarget("hip", target.name, target.wave)
-    source = triton.compiler.ASTSource(gemm, signature, tile, facts)
-    return triton.compile(source, chip, {"num_warps": waves, "num_stages": stages})
 
 
 def _contender(

@@ -6,15 +6,15 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from chips import CHIPS, chip_id
 from corpus import loader
 
 from bench.hip_source import compile_hip
 from wavesmith.judge.checker import check_listing
 from wavesmith.judge.listing import assemble
-from wavesmith.targets import AMD_TARGETS, find_target
+from wavesmith.targets import find_target
 
-TARGETS = [*AMD_TARGETS, *(find_target(name, 64) for name in ("gfx1030", "gfx1100", "gfx1200")), find_target("gfx1151")]
-each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target}-w{target.wave}")
+each_target = pytest.mark.parametrize("target", [*CHIPS, find_target("gfx1151")], ids=chip_id)
 
 
 @cache

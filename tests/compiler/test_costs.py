@@ -3,12 +3,13 @@
 from statistics import geometric_mean
 
 import pytest
+from chips import every_target
 
 import wavesmith as ws
 from bench.cases import recorded_cases
 from wavesmith.judge.listing import assemble
 from wavesmith.judge.verify.cost import count_slots
-from wavesmith.targets import AMD_TARGETS, find_target
+from wavesmith.targets import find_target
 
 CASES = recorded_cases()
 
@@ -37,7 +38,7 @@ def test_gelu_costs_no_more_than_clangs(target, clang):
     assert ws.compile("gelu(x)", target, precision="fast").slots <= clang
 
 
-@pytest.mark.parametrize("target", [target.name for target in AMD_TARGETS])
+@every_target
 def test_the_stated_cost_is_that_of_llvms_listing(target):
     compiled = ws.compile(
         "gelu(x * a) if x > a else x", target, out="bf16", scalars="a", rounding="stochastic", width=3

@@ -2,24 +2,19 @@
 
 import numpy as np
 import pytest
+from chips import every_target
+from references import every_value
 
 import wavesmith as ws
-from wavesmith.formats import FORMATS
-from wavesmith.targets import AMD_TARGETS
+from wavesmith.formats import BF16, FORMATS
 
-every_target = pytest.mark.parametrize("target", [target.name for target in AMD_TARGETS])
 FP8 = ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"]
-
-
-def every_value(name):
-    fmt = FORMATS[name]
-    return np.arange(2**fmt.bits).astype(fmt.unsigned).view(fmt.dtype)
 
 
 def edges(name):
     """Every value of the format and every tie, with the f32 on each side of it, and what lies past the limits."""
     with np.errstate(invalid="ignore"):
-        values = every_value(name).astype(np.float64)
+        values = every_value(FORMATS[name]).astype(np.float64)
     values = np.unique(np.abs(values[np.isfinite(values)]))
     values = np.append(values, 2 * values[-1] - values[-2])
     with np.errstate(over="ignore"):
@@ -60,7 +55,7 @@ def test_a_pack_after_an_activation_is_the_pack_of_its_f32_result(target):
 @every_target
 @pytest.mark.parametrize("source", ["f16", "bf16", "i8", "u8", *FP8])
 def test_every_code_of_an_input_format_unpacks(target, source):
-    codes = every_value(source)
+    codes = every_value(FORMATS[source])
     got = ws.compile("x", target, formats={"x": source}, width=7).run(x=codes)
     with np.errstate(invalid="ignore"):
         want = codes.astype(np.float32)
@@ -129,7 +124,7 @@ def test_fp8_converts_get_no_modifier_where_the_guides_forbid_it(target):
 def test_bf16_abs_works_on_the_packed_bits():
     compiled = ws.compile("abs(x)", "gfx942", compute="bf16")
     assert compiled.slots == 4
-    np.testing.assert_array_equal(bits(compiled.run(x=every_value("bf16"))), bits(every_value("bf16")) & 0x7FFF)
+    np.testing.assert_array_equal(bits(compiled.run(x=every_value(BF16))), bits(every_value(BF16)) & 0x7FFF)
 
 
 @every_target

@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 import pytest
+from chips import every_target
 
 import wavesmith as ws
-from wavesmith.targets import AMD_TARGETS
 
-every_target = pytest.mark.parametrize("target", [target.name for target in AMD_TARGETS])
 LANES = 70
 
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from chips import every_target
 
 import wavesmith as ws
 from wavesmith.formats import BF16
 from wavesmith.judge.verify import verify_fragment
 from wavesmith.judge.verify.samples import QUICK
-from wavesmith.targets import AMD_TARGETS
 
 both_roundings = pytest.mark.parametrize("rounding", ["away", "zero"])
 HIGH_HALVES = [0, 1, 2, 0x7F, 0x80, 0x81, 0xFF, 0x3F7F, 0x3F80, 0x3F81, 0x4B00, 0x7F00, 0x7F7E, 0x7F7F, 0x7F80, 0x7FFF]
@@ -39,7 +39,7 @@ def assert_rounded(got, values, rounding):
 
 
 @both_roundings
-@pytest.mark.parametrize("target", [target.name for target in AMD_TARGETS])
+@every_target
 def test_ties_limits_and_nans(target, rounding):
     assert_rounded(ws.compile("x", target, out="bf16", rounding=rounding).run(x=EDGES), EDGES, rounding)
     product = ws.compile("x * y", target, out="bf16", rounding=rounding)

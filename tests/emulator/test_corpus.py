@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
+from chips import CHIPS, chip_id
 from corpus import loader
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wavesmith as ws
 from wavesmith.formats import own_fp8
 from wavesmith.judge.emulator.launch import launch
-from wavesmith.targets import AMD_TARGETS, GFX942, find_target
+from wavesmith.targets import GFX942
 
 GROUPS = 2
 N = 256 * GROUPS
-TARGETS = (*AMD_TARGETS, *(find_target(name, 64) for name in ("gfx1030", "gfx1100", "gfx1200")))
 
 
 def saxpy(run, random, target):
@@ -199,7 +199,7 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target}-wave{target.wave}")
+@pytest.mark.parametrize("target", CHIPS, ids=chip_id)
 def test_every_kernel_gives_right_values_and_no_race(target):
     listing = loader.listing(target)
     assert len(listing.kernels) >= 16

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from emulator.running import run
 from numpy.testing import assert_array_equal
+from references import every_value
 
 from wavesmith.formats import BF16, E2M1, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, F64
 from wavesmith.fragment import Register
@@ -85,7 +86,7 @@ def test_f64_fma_of_special_values():
 def boundaries(fmt):
     """Every value of the format, every tie, their float32 neighbours, and the specials."""
     with np.errstate(all="ignore"):
-        values = np.arange(2**fmt.bits).astype(fmt.unsigned).view(fmt.dtype).astype(float)
+        values = every_value(fmt).astype(float)
         values = np.unique(values[np.isfinite(values)])
         values = np.concatenate([[2 * values[0] - values[1]], values, [2 * values[-1] - values[-2]]])
         x = np.concatenate([values, (values[1:] + values[:-1]) / 2, [-0.0, 1e-45, 3e38, np.inf]]).astype(np.float32)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from corpus import loader
+from references import gelu
 from scipy.special import expit
 
 import wavesmith as ws
@@ -13,19 +14,9 @@ from wavesmith.judge.emulator.launch import launch
 from wavesmith.judge.emulator.machine import Machine
 from wavesmith.judge.emulator.program import Program
 from wavesmith.judge.listing import assemble
-from wavesmith.targets import AMD_TARGETS, find_target
 
-CHIPS = (*AMD_TARGETS, *(find_target(name, 64) for name in ("gfx1030", "gfx1100", "gfx1200")))
 LANES = 256
 NEWER_THAN_CLANG = ("vopd-parity", "packed-select", "kernel-opening")
-
-
-def chip_id(target):
-    return f"{target}w{target.wave}"
-
-
-def gelu(x):
-    return x * expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
 
 
 def dgelu(x):

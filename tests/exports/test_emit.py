@@ -5,7 +5,9 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from exports.hosts import CHIPS, LANES, Caller, HipCaller, assert_close, chip_id, gelu, samples
+from chips import CHIPS, chip_id
+from exports.hosts import LANES, Caller, HipCaller, assert_close, samples
+from references import gelu
 
 import wavesmith as ws
 from wavesmith.formats import own_fp8

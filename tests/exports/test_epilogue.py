@@ -6,7 +6,8 @@ from enum import Enum
 import ml_dtypes
 import numpy as np
 import pytest
-from exports.hosts import FORWARD, LANES, PIECEWISE, TENSILE, Caller, assert_close, chip_id, samples
+from chips import chip_id
+from exports.hosts import FORWARD, LANES, PIECEWISE, TENSILE, Caller, assert_close, samples
 
 import wavesmith as ws
 from wavesmith.formats import own_fp8

@@ -6,7 +6,8 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
-from exports.hosts import CHIPS, FORWARD, LANES, PIECEWISE, TENSILE, HipCaller, assert_close, chip_id, samples
+from chips import CHIPS, chip_id
+from exports.hosts import FORWARD, LANES, PIECEWISE, TENSILE, HipCaller, assert_close, samples
 
 import wavesmith as ws
 from wavesmith import toolchain

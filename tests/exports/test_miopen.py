@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from exports.hosts import CHIPS, LANES, Caller, assert_close, chip_id, samples
-from scipy.special import expit
+from chips import CHIPS, chip_id
+from exports.hosts import LANES, Caller, assert_close, samples
+from exports.miopen_modes import ALPHA, BETA, GAMMA, MODES
 
 import wavesmith as ws
 from wavesmith import toolchain
@@ -16,20 +17,7 @@ from wavesmith.judge.listing import assemble
 from wavesmith.judge.verify.cost import count_slots
 from wavesmith.targets import GFX90A, GFX942, GFX1100, TARGETS, Target, find_target
 
-MODE = FloatMode(ieee=False, dx10_clamp=False, f32_denormals=False)
-ALPHA, BETA, GAMMA = 0.75, 0.5, 1.5
-REFERENCES = [
-    lambda x: x,
-    expit,
-    lambda x: BETA * np.tanh(ALPHA * x),
-    lambda x: np.maximum(x, 0),
-    lambda x: np.logaddexp(x, 0),
-    np.abs,
-    lambda x: np.maximum(ALPHA + BETA * x, 0) ** GAMMA,
-    lambda x: np.clip(x, 0, ALPHA),
-    lambda x: np.where(x > 0, x, ALPHA * x),
-    lambda x: np.where(x > 0, x, ALPHA * np.expm1(np.minimum(x, 0))),
-]
+FLOAT_MODE = FloatMode(ieee=False, dx10_clamp=False, f32_denormals=False)
 POWER = 6
 TYPES = {"float": (np.float32, 1), "half": (np.float16, 2)}
 SYMBOLS = ".altmacro\nalpha = 9\nbeta = 4\ngamma = 7\nvtmp = 41\nvtmp2 = 36\n"
@@ -50,8 +38,8 @@ def check_every_mode(target, kind, text, first=10):
     calls = "".join(f"{call(kind, mode, first + mode)}v_mov_b32 v{50 + mode}, v[acc]\n" for mode in range(10))
     x = samples(dtype, LANES, width)
     scalars = {number: np.full(width, value, dtype) for number, value in ((9, ALPHA), (4, BETA), (7, GAMMA))}
-    caller = Caller(text + SYMBOLS + calls, target, MODE).run({first + mode: x for mode in range(10)}, scalars)
-    for mode, reference in enumerate(REFERENCES):
+    caller = Caller(text + SYMBOLS + calls, target, FLOAT_MODE).run({first + mode: x for mode in range(10)}, scalars)
+    for mode, reference in enumerate(MODES):
         want = reference(x[caller.on].astype(float))
         assert_close(caller.read(50 + mode, dtype, width), want, 20 if mode == POWER else 6, message=f"mode {mode}")
     assert caller.written("v") <= {*range(first + 1, first + 10), *range(50, 60), 36, 41}
@@ -73,7 +61,7 @@ def test_standard_precision_keeps_nan():
     text = ws.export.miopen("gfx942", precision="standard")
     for kind, (dtype, width) in TYPES.items():
         check_every_mode(GFX942, kind, text)
-        caller = Caller(text + SYMBOLS + call(kind, 3, 0), GFX942, MODE)
+        caller = Caller(text + SYMBOLS + call(kind, 3, 0), GFX942, FLOAT_MODE)
         assert np.isnan(caller.run({0: np.full((LANES, width), np.nan, dtype)}).read(0, dtype, width)).all()
 
 
@@ -83,7 +71,7 @@ def test_power_is_zero_unless_its_base_exceeds_epsilon(kind):
     epsilon = np.array(0x358637BD if kind == "float" else 0x10, f"u{4 // width}").view(dtype)
     x = np.resize(np.array([epsilon, np.nextafter(epsilon, dtype(1)), -2, 0], dtype), (LANES, width))
     scalars = {9: np.zeros(width, dtype), 4: np.ones(width, dtype), 7: np.zeros(width, dtype)}
-    caller = Caller(include() + SYMBOLS + call(kind, POWER, 0), GFX90A, MODE).run({0: x}, scalars)
+    caller = Caller(include() + SYMBOLS + call(kind, POWER, 0), GFX90A, FLOAT_MODE).run({0: x}, scalars)
     assert (caller.read(0, dtype, width) == (x > epsilon)[caller.on]).all()
 
 
@@ -93,7 +81,7 @@ def test_helpers(target, kind):
     dtype, width = TYPES[kind]
     x = np.random.default_rng(0).uniform(0.1, 4, (LANES, width)).astype(dtype)
     text = f"{include()}.altmacro\nexp_f_{kind} 0, 1, 9\nexp_f_{kind} 1, -1, 9\nln_f_{kind} 2, 9\n"
-    caller = Caller(text, target, MODE).run(dict.fromkeys(range(3), x))
+    caller = Caller(text, target, FLOAT_MODE).run(dict.fromkeys(range(3), x))
     x = x[caller.on].astype(float)
     for register, want in enumerate((np.exp(x), np.exp(-x), np.log(x))):
         assert_close(caller.read(register, dtype, width), want, 13)

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from ptx import model
+from references import gelu
 
 import wavesmith as ws
 from wavesmith.api import fitting
@@ -20,10 +21,6 @@ X = np.concatenate([np.linspace(-12, 12, 24001), SIZES, -SIZES]).astype(np.float
 
 def sigmoid(x):
     return 0.5 + 0.5 * np.tanh(x / 2)
-
-
-def gelu(x):
-    return x * sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
 
 
 def error(compiled, exact, x=X):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from references import every_value, gelu
 from scipy.special import expit
 
 import wavesmith as ws
@@ -20,15 +21,11 @@ STRIDED = np.arange(0, 2**32, 40_009).astype(np.uint32).view(np.float32)
 XS = np.concatenate([STRIDED[np.isfinite(STRIDED)], np.linspace(-24, 12, 2**16, dtype=np.float32)])
 
 
-def gelu(x):
-    return x * expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
-
-
 def unfaithful(got, want, out):
     """Where a value of the format lies between the two, or `want` is one and `got` another."""
     fmt = FORMATS[out]
     with np.errstate(invalid="ignore"):
-        grid = np.arange(2**fmt.bits).astype(fmt.unsigned).view(fmt.dtype).astype(np.float64)
+        grid = every_value(fmt).astype(np.float64)
     grid = np.unique(grid[np.isfinite(grid) if fmt.bits == 8 else ~np.isnan(grid)])
     held, got = np.clip(want, grid[0], grid[-1]), got.astype(np.float64)
     below, above = grid[np.searchsorted(grid, held, "right") - 1], grid[np.searchsorted(grid, held)]

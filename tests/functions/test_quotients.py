@@ -8,6 +8,7 @@ import wavesmith as ws
 from wavesmith.judge.emulator.fragment import run_fragment
 from wavesmith.judge.verify.fragments import verify_fragment
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SPECIALS = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-45, 2.0**-126, 3.4028235e38, 1, -3])
 
 
@@ -40,12 +41,6 @@ def hard_pairs(count, seed=0):
 def assert_same_bits(got, want):
     wrong = (got.view(np.uint32) != want.view(np.uint32)) & ~(np.isnan(got) & np.isnan(want))
     assert not wrong.any(), (np.flatnonzero(wrong)[:5], got[wrong][:5], want[wrong][:5])
-
-
-@pytest.fixture(autouse=True)
-def quiet():
-    with np.errstate(all="ignore"):
-        yield
 
 
 @pytest.mark.parametrize(("target", "push"), [("gfx803", 0), ("gfx942", 1), ("gfx950", -1), ("gfx1100", -1)])

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from chips import every_target
 
 import wavesmith as ws
 from wavesmith.judge.verify import verify_fragment
@@ -45,7 +46,7 @@ def test_f64(expression):
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("target", [target.name for target in AMD_TARGETS])
+@every_target
 def test_faults_that_others_have_shipped(target):
     """Overflow inside a formula, inf times 0, cancellation, a swallowed NaN and a negative base."""
     cases = {

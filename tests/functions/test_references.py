@@ -11,15 +11,10 @@ from functions.exact_functions import EXACT, real
 
 from wavesmith.language.functions import FUNCTIONS, public_functions
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 POINTS = (-9.25, -5.5, -3.25, -1.5, -0.4375, -1e-9, 1e-9, 0.0625, 0.875, 2.5, 7.75, 31.0)
 OTHERS = (-3.0, 0.25, 2.0)
 INF = math.inf
-
-
-@pytest.fixture(autouse=True)
-def quiet():
-    with np.errstate(all="ignore"):
-        yield
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -6,8 +6,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from exports.hosts import LANES, Caller, HipCaller, assert_close, gelu, samples
+from exports.hosts import LANES, Caller, HipCaller, assert_close, samples
 from hosts import stand_in
+from references import gelu
 
 import wavesmith as ws
 from wavesmith.hosts import added, libraries, miopen, plugin

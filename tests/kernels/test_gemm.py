@@ -5,6 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from chips import every_target
 from emulator.strided import strided
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from wavesmith.compiler.kernels import launching
 from wavesmith.judge.emulator.launch import launch
 from wavesmith.judge.profiler.banks import Conflicts
 from wavesmith.judge.verify.kernel_reference import emulate
-from wavesmith.targets import AMD_TARGETS, find_target
+from wavesmith.targets import find_target
 
 RAGGED = [(1, 259, 72), (131, 77, 200), (65, 130, 41)]
 
@@ -30,7 +31,7 @@ def assert_multiplies(kernel, m, n, k):
     assert_array_equal(kernel.run(a, w), a @ w.T)
 
 
-@pytest.mark.parametrize("target", [each.name for each in AMD_TARGETS])
+@every_target
 def test_default_tile(target):
     kernel = ws.gemm("x", target, dtype="f16")
     assert ws.check(kernel.asm) == []

@@ -40,7 +40,7 @@ def test_text_and_traced_functions_agree(text, function):
 @pytest.mark.parametrize(
     ("text", "shapes"),
     [
-        ("x * r, r * 2, g", [(2, 3, 4)] * 3),  # as they were before there were reductions
+        ("x * r, r * 2, g", [(2, 3, 4)] * 3),
         ("row_sum(x * r), r * 2, g, col_sum(x), col_sum(row_sum(x))", [(2, 3), (2, 3), (2, 4), (2, 4), (2,)]),
         ("y = x * r * g; grad(y, x, 1), grad(y, r, x), grad(y, g, x)", [(2, 3, 4), (2, 3), (4,)]),
         ("grad(row_sum(x), x, r), grad(x, g, x)", [(2, 3, 4), (4,)]),

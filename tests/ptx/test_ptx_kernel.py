@@ -6,17 +6,12 @@ import sys
 
 import numpy as np
 import pytest
+from ptx.kernels import kernel
 
 import wavesmith as ws
-from wavesmith.compiler.ptx import compile_ptx
 from wavesmith.gpu import cuda
 from wavesmith.language.functions import FUNCTIONS, public_functions
-from wavesmith.language.program import make_program
-from wavesmith.targets import PTX_TARGETS, SM_90
-
-
-def kernel(expression, target=SM_90, **options):
-    return compile_ptx(make_program(expression, target, **options), target)
+from wavesmith.targets import PTX_TARGETS
 
 
 def test_the_text_opens_with_its_contract():

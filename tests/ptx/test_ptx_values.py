@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from ptx.kernels import kernel
 
 from wavesmith.compiler.ptx import compile_ptx
 from wavesmith.formats import BF16, E2M1, F16, F32, F64, FORMATS, I32
@@ -15,10 +16,6 @@ from wavesmith.targets import SM_80, SM_90
 
 STORED = [fmt for fmt in FORMATS.values() if fmt is not E2M1]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def kernel(expression, target=SM_90, **options):
-    return compile_ptx(make_program(expression, target, **options), target)
 
 
 def assert_same(got, want):

@@ -5,7 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from exports.hosts import LANES, Caller, gelu, samples
+from exports.hosts import LANES, Caller, samples
+from references import gelu
 
 from wavesmith.targets import GFX942
 

@@ -11,6 +11,7 @@ from wavesmith.targets import find_target
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
+compile_triton = pytest.importorskip("bench.triton_source").compile_triton
 
 TILE = 64
 DTYPES = {
@@ -56,12 +57,9 @@ def softmax(y, x, n, TILE: tl.constexpr):
 
 
 def run(function, chip, arguments, types, constants, groups, **options):
-    """Compile with every pointer and size declared a multiple of 16, launch, and give the opcodes."""
+    """Compile, launch, and give the opcodes."""
     target = find_target(chip)
-    signature = dict(zip(arguments, types, strict=True)) | dict.fromkeys(constants, "constexpr")
-    facts = {(n,): [["tt.divisibility", 16]] + [["tt.pointer_range", 32]] * ("*" in t) for n, t in enumerate(types)}
-    source = triton.compiler.ASTSource(function, signature, constants, facts)
-    compiled = triton.compile(source, triton.backends.compiler.GPUTarget("hip", chip, target.wave), options)
+    compiled = compile_triton(function, target, types, constants, **options)
     listing = assemble(compiled.asm["amdgcn"], target)
     threads, scratch = compiled.metadata.num_warps * target.wave, {"global_scratch": None, "profile_scratch": None}
     assert launch(listing, arguments | scratch, groups, threads, lds=compiled.metadata.shared) == []

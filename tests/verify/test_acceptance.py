@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from references import every_value
 
 from wavesmith.formats import BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16
 from wavesmith.judge.verify import verify_device
@@ -50,7 +51,7 @@ def to_integer(x, low, high):
 @pytest.mark.parametrize("fmt", [F16, BF16, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ])
 def test_rounding_matches_ml_dtypes_at_every_tie(fmt):
     with np.errstate(all="ignore"):
-        values = np.arange(2**fmt.bits).astype(fmt.unsigned).view(fmt.dtype).astype(f64)
+        values = every_value(fmt).astype(f64)
         values = np.unique(values[np.isfinite(values)])
         ties = ((values[1:] + values[:-1]) / 2).astype(f32)
         x = np.concatenate([ties, up(ties), -up(-ties)])

@@ -4,26 +4,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from exports.miopen_modes import ALPHA, BETA, GAMMA, MODES
 from hosts.real import checkouts
-from scipy.special import expit
 
 import wavesmith as ws
 
 pytestmark = checkouts.needs("miopen")
 
-ALPHA, BETA, GAMMA = 0.75, 0.5, 1.5
-MODES = [
-    lambda x: x,
-    expit,
-    lambda x: BETA * np.tanh(ALPHA * x),
-    lambda x: np.maximum(x, 0),
-    lambda x: np.logaddexp(0, x),
-    abs,
-    lambda x: np.maximum(ALPHA + BETA * x, 0) ** GAMMA,
-    lambda x: np.clip(x, 0, ALPHA),
-    lambda x: np.where(x > 0, x, ALPHA * x),
-    lambda x: np.where(x > 0, x, ALPHA * np.expm1(x)),
-]
 IMAGES, CHANNELS, FILTERS = 4, 8, 8
 WHOLE, EDGE = (4, 8), (6, 7)  # a wave takes 32 pixels. The host leaves the last of an odd count of f16 unactivated.
 

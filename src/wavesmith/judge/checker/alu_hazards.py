@@ -1,7 +1,7 @@
 """The hazards of scalar, vector and memory instructions that a count of instructions cures, a row each."""
 
 from wavesmith.judge.checker import masks
-from wavesmith.judge.checker.effects import Effects, Unit
+from wavesmith.judge.checker.effects import Effects, Unit, hardware_register
 from wavesmith.judge.checker.findings import Rule
 from wavesmith.judge.checker.hazards import (
     ANY,
@@ -201,13 +201,13 @@ def _wide_store(with_sgpr_offset: bool) -> Registers:
     return data
 
 
-def _hardware_register(*opcodes: str) -> Registers:
+def _named_by(*opcodes: str) -> Registers:
     """Hardware registers never meet real ones in a row, so each can borrow a bit."""
-    return lambda op: ANY << (op.instruction.immediate & 63) if op.opcode.startswith(opcodes) else 0
+    return lambda op: ANY << hardware_register(op) if op.opcode.startswith(opcodes) else 0
 
 
 _MODE = ANY << 1
-_set_register = _hardware_register("s_setreg")
+_set_register = _named_by("s_setreg")
 
 
 def _sets_mode(op: Effects) -> int:
@@ -295,9 +295,9 @@ ALU_HAZARDS = (
     Hazard(_STORE_DATA, R.LATE_FORWARDING, _wide_store(False), valu_writes, 2),
     Hazard(_BUFFER_STORE_DATA, R.LATE_FORWARDING, _wide_store(True), valu_writes, 1, beyond_llvm=True),
     Hazard(_DOT_USE, R.DOT, when("dot", results), unless("mfma", lambda op: op.reads | op.writes), 3, _dot_wait),
-    Hazard(_SETREG, R.WAIT_STATES, _set_register, _hardware_register("s_setreg", "s_getreg"), 2),
+    Hazard(_SETREG, R.WAIT_STATES, _set_register, _named_by("s_setreg", "s_getreg"), 2),
     Hazard(_VSKIP, R.WAIT_STATES, _sets_vskip, lambda op: ANY if op.unit in (Unit.VALU, Unit.VMEM, Unit.LDS) else 0, 2),
-    Hazard(_VSKIP, R.WAIT_STATES, named("s_setvskip", lambda _: _MODE), _hardware_register("s_getreg"), 2),
+    Hazard(_VSKIP, R.WAIT_STATES, named("s_setvskip", lambda _: _MODE), _named_by("s_getreg"), 2),
     Hazard(_M0_USE, R.M0, _salu_writes_m0, _uses_m0, 1, doubtful=_is_buffer_transfer),
     Hazard(_M0_USE, R.M0_BY_GUIDE, _salu_writes_m0, _sends_m0, 1),
     Hazard(_M0_GCN3, R.M0_BY_GUIDE, _salu_writes_m0, _uses_m0, 1, doubtful=_is_buffer_transfer, beyond_llvm=True),

@@ -248,5 +248,20 @@ def alu_wait(op: Effects, field: str) -> int | None:
     return 0 if op.opcode == "s_wait_idle" else None
 
 
+def most_outstanding(field: str) -> int:
+    mask = _ALU_FIELDS[field]
+    return mask // (mask & -mask)
+
+
+def spell_alu_wait(field: str, count: int = 0, opcode: str = "s_wait_alu") -> str:
+    mask = _ALU_FIELDS[field]
+    return f"{opcode} {0xFFFF & ~mask | count * (mask & -mask):#x} ({field} = {count})"
+
+
+def hardware_register(op: Effects) -> int:
+    """The number of the one that s_getreg or s_setreg names."""
+    return op.instruction.immediate & 63
+
+
 def drains(op: Effects, field: str) -> bool:
     return alu_wait(op, field) == 0

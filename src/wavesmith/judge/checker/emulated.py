@@ -6,7 +6,7 @@ from typing import Any
 
 from wavesmith.judge.checker.barriers import GLOBAL_BARRIER, LDS_BARRIER
 from wavesmith.judge.checker.findings import Finding, finding
-from wavesmith.judge.checker.run_rules import LDS_RACE, OUT_OF_BOUNDS
+from wavesmith.judge.checker.run_rules import LDS_RACE, OUT_OF_BOUNDS, RACE_CURE
 from wavesmith.judge.checker.transfers import LDS_TRANSFER
 from wavesmith.judge.checker.waits import WAIT_RULES
 from wavesmith.judge.checker.watching import RunWatcher
@@ -39,8 +39,7 @@ def check_run(
         note(stray)
     cure = "bound the address, or turn off the lanes that are past the end"
     seen = [finding(OUT_OF_BOUNDS, None, stray.instruction, stray.problem, cure) for stray in strays.values()]
-    cure = "wait for the first, and put a barrier between them"
-    seen += [finding(LDS_RACE, race.other, race.instruction, race.message, cure) for race in races]
+    seen += [finding(LDS_RACE, race.other, race.instruction, race.message, RACE_CURE) for race in races]
     seen += [one for _, one in sorted(watcher.found.items())]
 
     # A missing wait is confirmed by the access that came too soon; anything else, by its path having been taken.

@@ -6,7 +6,7 @@ An Erratum is a form that forms.py recognises. A Hazard lies at a distance, and 
 import re
 
 from wavesmith.judge.checker import forms, masks
-from wavesmith.judge.checker.effects import Effects, Unit, drains
+from wavesmith.judge.checker.effects import Effects, Unit, drains, hardware_register
 from wavesmith.judge.checker.findings import Rule
 from wavesmith.judge.checker.forms import Erratum
 from wavesmith.judge.checker.hazards import ANY, STATES, Clock, Hazard, llvm, named
@@ -20,7 +20,7 @@ _FLOAT_ATOMIC = re.compile(r"\w+_atomic_f(min|max|cmpswap)")
 
 def _reads_scratch_base(op: Effects) -> int:
     if op.opcode == "s_getreg_b32":
-        return _BASE_SGPRS.get(forms.hardware_register(op), 0)
+        return _BASE_SGPRS.get(hardware_register(op), 0)
     halves = zip(("lo", "hi"), _BASE_SGPRS.values(), strict=True)
     return masks.union(sgpr for half, sgpr in halves if forms.names(op.instruction, f"src_flat_scratch_base_{half}"))
 

@@ -2,7 +2,7 @@
 
 from wavesmith.judge.checker import constants, masks, modes
 from wavesmith.judge.checker.counters import Ticket
-from wavesmith.judge.checker.effects import Effects, Unit, alu_wait
+from wavesmith.judge.checker.effects import Effects, Unit, alu_wait, most_outstanding, spell_alu_wait
 from wavesmith.judge.checker.findings import Report, Rule
 from wavesmith.judge.checker.flight import Ages, Flight, Traffic
 from wavesmith.judge.checker.flow import Block, Flow, nearest
@@ -21,7 +21,7 @@ EXPERT_RESULT = Rule(
     "warning",  # hand-written kernels count on the VALU's fixed latency
 )
 _SCHED_MODE = 26  # the hardware register
-_FIELDS = {"vm_vsrc": (2, 7), "va_vdst": (12, 15)}  # the first bit in s_wait_alu, and the largest count
+_FIELDS = ("vm_vsrc", "va_vdst")
 
 # Each pipe keeps its own order, so it has a ticket of its own, named for the field and the pipe. The tag is the VGPRs.
 # A memory instruction also has an entry on its usual counter, since one that has finished has read its sources.
@@ -53,15 +53,14 @@ def check_expert_mode(flow: Flow, report: Report, traffic: Traffic) -> None:
         ]
         if met:
             key = min(met, key=flight.age)
-            first, (shift, most) = flight.instruction(key), _FIELDS[field]
-            count = min(flight.age(key), most - 1)
+            first, count = flight.instruction(key), min(flight.age(key), most_outstanding(field) - 1)
             problem = (
                 "overwritten by {} while {} may need it"
                 if rule is EXPERT_SOURCE
                 else "used by {} before {} was waited for"
             )
             message = f"{masks.show(key[1] & registers)}: {problem.format(ops[index].opcode, ops[first].opcode)}"
-            cure = f"put s_wait_alu {0xFFFF & ~(most << shift) | count << shift:#x} ({field} = {count}) before it"
+            cure = f"put {spell_alu_wait(field, count)} before it"
             report.add(rule.as_warning() if "prefetch" in ops[first].opcode else rule, first, index, message, cure)
             wait(flight, field, count)
 
@@ -81,7 +80,7 @@ def check_expert_mode(flow: Flow, report: Report, traffic: Traffic) -> None:
             for each in (ticket, *traffic.issued[op]):
                 flight.tick(each)
                 flight.add(each, (op.writes if op.valu else op.reads) & VGPRS, index)
-            flight.retire(ticket.counter, _FIELDS[ticket.queue][1])  # the counter holds no more
+            flight.retire(ticket.counter, most_outstanding(ticket.queue))
         return flight.leaving()
 
     flow.solve(dict.fromkeys(flow.entries, Ages[int]()), transfer, nearest)

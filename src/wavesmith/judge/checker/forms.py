@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wavesmith.judge.checker import masks
-from wavesmith.judge.checker.effects import Effects, Unit, decode
+from wavesmith.judge.checker.effects import Effects, Unit, decode, hardware_register
 from wavesmith.judge.checker.findings import Report, Rule
 from wavesmith.judge.checker.flow import Flow
 from wavesmith.judge.checker.hazards import valu_writes
@@ -120,10 +120,6 @@ _STATUS_AND_FLAGS = (2, 4, 17, 18)
 _SLOW_VALU = re.compile(
     r"v_(s_|swap|permlane\d+_swap|perm_pk16|m?qsad|mul_(lo|hi)_[iu]32|mad_u32$|cvt_scale\w*_pk\d)|(?!v_s?wmma)\w+_[bfiu]64"
 )
-
-
-def hardware_register(op: Effects) -> int:
-    return op.instruction.immediate & 63
 
 
 def reads_status_early(place: Place) -> bool:

@@ -23,4 +23,5 @@ MISALIGNED_TRANSFER = Rule(
     "CDNA4 §9.1.7 and §9.1.9",
     "warning",
 )
+RACE_CURE = "wait for the first, and put a barrier between them"
 RUN_RULES = LDS_RACE, GLOBAL_RACE, OUT_OF_BOUNDS, MEMORY_ORDER, EARLY_OVERWRITE, MISALIGNED_TRANSFER

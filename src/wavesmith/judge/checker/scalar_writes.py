@@ -4,7 +4,7 @@ Both need a wait on the counter of whichever unit wrote: sa_sdst for the SALU, v
 """
 
 from wavesmith.judge.checker import masks
-from wavesmith.judge.checker.effects import Effects, Unit, drains
+from wavesmith.judge.checker.effects import Effects, Unit, drains, spell_alu_wait
 from wavesmith.judge.checker.findings import Report, Rule
 from wavesmith.judge.checker.flow import Block, Flow, nearest
 from wavesmith.judge.checker.hazards import llvm
@@ -22,7 +22,7 @@ SGPR_REWRITE = Rule(
 )
 
 _TRACKED = SGPRS | VCC | TTMPS
-_IMMEDIATES = {"sa_sdst": 0xFFFE, "va_vcc": 0xFFFD, "va_sdst": 0xF1FF}
+_COUNTERS = ("sa_sdst", "va_vcc", "va_sdst")
 _DS_NOPS_TO_FORGET = {32: 4, 64: 8}
 
 _Writes = dict[tuple[str, int], tuple[int, int]]  # by counter and registers: 0, and the instruction that wrote
@@ -48,7 +48,7 @@ def _read(flow: Flow, report: Report, rule: Rule, writes: _Writes, index: int) -
     """Report the writes that an instruction reads too soon, and return those that stay open."""
     op = flow.ops[index]
     if op.opcode.startswith("s_wait"):
-        return _without(writes, *(counter for counter in _IMMEDIATES if drains(op, counter)))
+        return _without(writes, *(counter for counter in _COUNTERS if drains(op, counter)))
     if op.unit is Unit.SALU:  # the SALU does wait for the VALU's scalar results
         writes = _without(writes, "va_vcc" * bool(op.reads & VCC), "va_sdst" * bool(op.reads & _TRACKED & ~VCC))
     for (counter, registers), (_, first) in writes.items():
@@ -60,7 +60,7 @@ def _read(flow: Flow, report: Report, rule: Rule, writes: _Writes, index: int) -
 
 
 def _wait(rule: Rule, counter: str) -> str:
-    return f"{'s_waitcnt_depctr' if rule is MASK_WRITE else 's_wait_alu'} {_IMMEDIATES[counter]:#x} ({counter} = 0)"
+    return spell_alu_wait(counter, opcode="s_waitcnt_depctr" if rule is MASK_WRITE else "s_wait_alu")
 
 
 def check_mask_writes(flow: Flow, report: Report) -> None:

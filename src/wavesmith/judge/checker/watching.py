@@ -17,7 +17,8 @@ from wavesmith.judge.checker.counters import Ticket, largest, spell_wait, ticket
 from wavesmith.judge.checker.effects import Effects, Unit, decode
 from wavesmith.judge.checker.findings import Finding, Rule, finding
 from wavesmith.judge.checker.footprints import Footprint, races
-from wavesmith.judge.checker.run_rules import EARLY_OVERWRITE, GLOBAL_RACE, MEMORY_ORDER, MISALIGNED_TRANSFER
+from wavesmith.judge.checker.lds import is_barrier
+from wavesmith.judge.checker.run_rules import EARLY_OVERWRITE, GLOBAL_RACE, MEMORY_ORDER, MISALIGNED_TRANSFER, RACE_CURE
 from wavesmith.judge.checker.transfers import LDS_TRANSFER
 from wavesmith.judge.checker.waits import LOAD_OVERWRITE, LOAD_USE
 from wavesmith.judge.emulator import control
@@ -113,7 +114,7 @@ class RunWatcher:
         elif self._touched:  # an operand that is read from LDS, and has come by the next instruction
             reader = _Pending(instruction, (), "lds", 0, [], {}, self._signalled)
             self._check_bytes(reader, self._touched.pop())
-        elif opcode in ("s_barrier", "s_barrier_signal"):
+        elif is_barrier(op):
             self._signal(ids)
         elif opcode.startswith("s_endpgm"):
             self._wait(ids, {counter: 0 for counter, _ in self._issued})
@@ -129,8 +130,7 @@ class RunWatcher:
 
     def _find_races(self) -> None:
         for race in races(self._unordered):
-            cure = "wait for the first, and put a barrier between them"
-            self._report(GLOBAL_RACE, race.other, race.instruction, race.message, cure)
+            self._report(GLOBAL_RACE, race.other, race.instruction, race.message, RACE_CURE)
         self._unordered, self._logged = [], 0
 
     def _effects(self, instruction: Instruction, machine: Machine) -> Effects:

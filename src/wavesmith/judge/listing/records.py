@@ -46,6 +46,11 @@ class Instruction:
     def place(self) -> str:
         return where(self.file, self.line)
 
+    @property
+    def branch_address(self) -> int:
+        """Where a branch that counts words goes."""
+        return self.address + 4 + 4 * ((self.immediate ^ 0x8000) - 0x8000)
+
 
 @dataclass(frozen=True)
 class Section:
@@ -89,8 +94,7 @@ class Listing:
         operand = instruction.operands[-1]
         if operand.text in self.labels:
             return self.labels[operand.text]
-        words = (instruction.immediate ^ 0x8000) - 0x8000
-        return self.index_at(instruction.address + 4 + 4 * words)
+        return self.index_at(instruction.branch_address)
 
     @cached_property
     def _starts(self) -> list[int]:

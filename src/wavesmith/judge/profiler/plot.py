@@ -72,9 +72,8 @@ def draw(profile: Profile, timeline: Timeline, listing: Listing, path: Path) -> 
         below.set_xlabel(f"modelled cycles{f', over {len(edges) - 1} passes' if len(edges) > 2 else ''}")
         figure.suptitle(_title(profile, timeline), parse_math=False, x=0.01, horizontalalignment="left", fontsize=10)
         handles = [Patch(color=colour, alpha=_PALE, linewidth=0, label=cause) for cause, colour in causes.items()]
-        key = "A wave's solid bars are issues, in their pipe's colour." + " Its pale bars are stalls, on:" * bool(
-            causes
-        )
+        key = "A wave's solid bars are issues, in their pipe's colour."
+        key += " Its pale bars are stalls, on:" if causes else ""
         handles = handles or [Patch(visible=False, label=" ")]
         figure.legend(handles=handles, title=key, loc="outside lower center", ncols=len(handles), frameon=False)
 

@@ -36,14 +36,10 @@ def simulate(
     together: int = 1,
     memory_latency: int | None = None,
     stagger: int = 0,
-    simds: int | None = None,
 ) -> Run:
-    """One wave for each path. Each `together` neighbours are of one workgroup, which starts `stagger` after the last.
-
-    `simds` is how many of the compute unit's have work; by default, all.
-    """
+    """One wave for each path. Each `together` neighbours are one workgroup, which starts `stagger` after the last."""
     latency = timing.memory_latency if memory_latency is None else memory_latency
-    unit = _Unit(timing, latency, simds or timing.simds)
+    unit = _Unit(timing, latency)
     waves = [_Runner(now=number // together * stagger, path=path) for number, path in enumerate(paths)]
     for first in range(0, len(waves), together):
         for wave in (group := waves[first : first + together]):
@@ -103,10 +99,10 @@ class _Channel:
 
 
 class _Unit:
-    def __init__(self, timing: Timing, memory_latency: int, simds: int) -> None:
-        self.timing, self.simd, self.memory_latency, self.simds = timing, Simd(timing), memory_latency, simds
-        self.lds = _Channel(simds / timing.lds_rate, timing.lds_queue)
-        self.memory = _Channel(simds / timing.memory_rate, timing.memory_queue)
+    def __init__(self, timing: Timing, memory_latency: int) -> None:
+        self.timing, self.simd, self.memory_latency = timing, Simd(timing), memory_latency
+        self.lds = _Channel(timing.simds / timing.lds_rate, timing.lds_queue)
+        self.memory = _Channel(timing.simds / timing.memory_rate, timing.memory_queue)
         self.loads: deque[tuple[int, int]] = deque()  # in flight: when each returns, and its bytes
         self.load_bytes = 0
 
@@ -184,7 +180,7 @@ class _Unit:
         return done
 
     def _room_in_flight(self, size: int, time: int) -> int:
-        while self.loads and (self.load_bytes + size) * self.simds > self.timing.memory_in_flight:
+        while self.loads and (self.load_bytes + size) * self.timing.simds > self.timing.memory_in_flight:
             returns, freed = self.loads.popleft()
             time, self.load_bytes = max(time, returns), self.load_bytes - freed
         return time

@@ -37,7 +37,6 @@ def steady_state(
     waves: int = 1,
     together: int = 1,
     memory_latency: int | None = None,
-    simds: int | None = None,
     work: int = 200_000,
     enough: int = _ENOUGH_PASSES,
 ) -> Steady:
@@ -46,7 +45,7 @@ def steady_state(
     Each `together` of the SIMD's `waves` are of one workgroup, and meet at its barriers. Workgroups are spread evenly
     over a pass. What one pass loads is still in flight in the next.
     """
-    demand = pipe_cycles(timing, steps, simds or timing.simds)
+    demand = pipe_cycles(timing, steps)
     accesses = sum(step.cost.pipe in (Pipe.LDS, Pipe.MEMORY) for step in steps)
     wanted = max(enough, _ENOUGH_ACCESSES // (accesses * waves) if accesses else 0)
     paths, together = fewer_waves([steps] * waves, together, work // LEAST_PASSES)
@@ -58,7 +57,6 @@ def steady_state(
         together=together,
         memory_latency=memory_latency,
         stagger=int(at_least) * together // len(paths),
-        simds=simds,
     )
     measured, first_to_end = [], min(run.ends)
     for issues in run.issues:
@@ -73,13 +71,13 @@ def steady_state(
     return Steady(cycles, busy, run, measured, len(paths) < waves or passes < min(wanted, 2 * LEAST_PASSES))
 
 
-def pipe_cycles(timing: Timing, steps: Iterable[Timed], simds: int) -> dict[Pipe, float]:
-    """How long one wave's steps keep each pipe busy. LDS and the memory path serve all `simds`."""
+def pipe_cycles(timing: Timing, steps: Iterable[Timed]) -> dict[Pipe, float]:
+    """How long one wave's steps keep each pipe busy. LDS and the memory path serve several SIMDs."""
     used: Counter[Pipe] = Counter()
     for step in steps:
         used[step.cost.pipe] += step.moves or step.cost.busy
     scales = dict.fromkeys((Pipe.MATRIX, Pipe.VALU, Pipe.TRANS, Pipe.SCALAR), 1.0)
-    scales |= {Pipe.LDS: simds / timing.lds_rate, Pipe.MEMORY: simds / timing.memory_rate}
+    scales |= {Pipe.LDS: timing.simds / timing.lds_rate, Pipe.MEMORY: timing.simds / timing.memory_rate}
     return {pipe: used[pipe] * scale for pipe, scale in scales.items() if used[pipe]}
 
 

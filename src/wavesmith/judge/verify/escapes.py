@@ -68,8 +68,7 @@ def _stays_within(listing: Listing, branch: Instruction, first: int, stop: int) 
     target, part = branch.operands[-1].text, listing.instructions[first:stop]
     if not target.lstrip("-").isdigit():
         return first <= listing.labels[target] <= stop
-    address = branch.address + 4 + 4 * ((branch.immediate ^ 0x8000) - 0x8000)
-    return address in (*(each.address for each in part), part[-1].address + part[-1].size)
+    return branch.branch_address in (*(each.address for each in part), part[-1].address + part[-1].size)
 
 
 def _beyond_registers(instruction: Instruction) -> tuple[str, str] | None:

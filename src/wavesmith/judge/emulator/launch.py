@@ -36,6 +36,7 @@ _BATCH_LANES = 16384
 _BATCH_BYTES = 1 << 26  # of LDS and scratch
 _DYNAMIC_STACK_BYTES = 4096
 _PADDING = re.compile(r"_*pad(ding)?_?\d*")
+_last_program: list[Program] = []
 
 
 def launch(
@@ -88,7 +89,7 @@ def launch(
     packet = struct.pack("<6H5I4Q", 0, 3, *block, 0, *sizes, scratch, lds_bytes, 0, kernarg_address, 0, 0)
     packet_address = memory.add("the dispatch packet", np.frombuffer(packet, np.uint8))
 
-    program = Program(listing)
+    program = _program_of(listing)
     batch = max(1, min(_BATCH_LANES // (group_waves * target.wave), _BATCH_BYTES // max(group_bytes, 1)))
     for first in range(0, total, batch):
         numbers = np.arange(first, min(first + batch, total))
@@ -102,6 +103,13 @@ def launch(
         program.run(machine, chosen.entry, stop=-1, limit=steps, observe=watcher.step if watcher else observe)
         memory.barrier()
     return list(memory.races.found.values())
+
+
+def _program_of(listing: Listing) -> Program:
+    """Launches of one listing in a row decode it once."""
+    program = next((each for each in _last_program if each.listing is listing), None) or Program(listing)
+    _last_program[:] = [program]
+    return program
 
 
 def choose_kernel(listing: Listing, name: str | None) -> Kernel:

@@ -6,10 +6,11 @@ EXAMPLE := "gelu(x * scale + bias)" --target gfx942 --out fp8 --scalar scale
 NEEDS_TORCH := tests/torch tests/triton tests/released/test_torch.py
 PYTEST := pytest -q -rfEs --require-llvm -n auto --dist worksteal
 INSTALL := pip install --quiet --no-compile # most modules are never imported
+PACKAGES := python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 export OMP_NUM_THREADS ?= 1
 unexport PYTHONDONTWRITEBYTECODE # the others are compiled once, at their first use
 
-.PHONY: demo format test test-torch manual bench bench-gpu matrix
+.PHONY: demo format lint test test-core test-torch manual bench bench-gpu matrix
 
 demo: .venv/installed
 	$(BIN)/wavesmith compile $(EXAMPLE)
@@ -20,19 +21,23 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-test: .venv/installed-dev
+test: lint test-core
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-core: .venv/installed-dev
 	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(NEEDS_TORCH))
 
 test-torch: .venv-torch/installed
-	$(TORCH_BIN)/$(PYTEST) $(NEEDS_TORCH)
+	$(TORCH_BIN)/python -m $(PYTEST) $(NEEDS_TORCH)
 
 # Rewrites the outputs that the manual shows.
 manual: .venv-torch/installed
-	REWRITE_MANUAL=1 $(TORCH_BIN)/pytest -q tests/test_docs.py tests/torch/test_manual.py
+	REWRITE_MANUAL=1 $(TORCH_BIN)/python -m pytest -q tests/test_docs.py tests/torch/test_manual.py
 
 bench: .venv/installed-dev .venv-torch/installed
 	$(BIN)/python -m bench.cycles
@@ -65,9 +70,10 @@ matrix: .venv/installed-dev
 	$(BIN)/$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: pyproject.toml
+	$(PYTHON) -m venv .venv
 	$(BIN)/$(INSTALL) --editable '.[dev]'
-	touch $@
+	touch .venv/installed $@
 
 # Triton comes second, so that it is the oldest release that we support, whichever one this PyTorch asks for.
 .venv-torch/has-torch:
@@ -76,6 +82,7 @@ matrix: .venv/installed-dev
 	$(TORCH_BIN)/$(INSTALL) 'triton==3.6.*'
 	touch $@
 
-.venv-torch/installed: .venv-torch/has-torch pyproject.toml
-	$(TORCH_BIN)/$(INSTALL) --editable '.[dev]'
+# It borrows everything else from the first environment.
+.venv-torch/installed: .venv-torch/has-torch .venv/installed-dev
+	echo "import site; site.addsitedir('$$($(BIN)/$(PACKAGES))')" >"$$($(TORCH_BIN)/$(PACKAGES))/borrowed.pth"
 	touch $@

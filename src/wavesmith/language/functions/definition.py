@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from importlib import import_module
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -225,6 +226,13 @@ class Function:
             inner = [np.minimum(np.maximum(low, point), high) for point in self.turning_points(*corner)]
             values += [self.reference(x, *corner) for x in (low, high, *inner)]
         return values
+
+
+def special_function(name: str, x: Array) -> Array:
+    """Compiling needs only a few values, and so does not wait for SciPy."""
+    if isinstance(x, np.ndarray | float) and np.size(x) <= 8:
+        return np.vectorize(getattr(math, name), otypes=[float])(x)
+    return getattr(import_module("scipy.special"), name)(x)
 
 
 def extremes(values: Sequence[Array]) -> tuple[Array, Array]:

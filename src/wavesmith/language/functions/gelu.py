@@ -15,6 +15,7 @@ from wavesmith.language.functions.definition import (
     Site,
     function,
     relative_bound,
+    special_function,
 )
 from wavesmith.language.functions.gated import gated_slope
 from wavesmith.language.functions.piecewise import greatest
@@ -144,9 +145,7 @@ def _gelu(site: Site, x: Node) -> Node:
 
 
 def _normal_cdf(x: Array) -> Array:
-    from scipy.special import erfc
-
-    return 0.5 * erfc(x * -math.sqrt(0.5))
+    return 0.5 * special_function("erfc", x * -math.sqrt(0.5))
 
 
 def _tail(a: Array) -> Array:

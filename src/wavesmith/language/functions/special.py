@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from wavesmith.formats import F16, F32, I32
-from wavesmith.language.functions.definition import ACTIVATION, RELATIVE, Array, Site, bound, function
+from wavesmith.language.functions.definition import ACTIVATION, RELATIVE, Array, Site, bound, function, special_function
 from wavesmith.language.functions.exponentials import underflow
 from wavesmith.language.functions.polynomials import coefficients, horner
 from wavesmith.language.functions.steps import LN2, LOG2E, WHOLE, exp2, saturate, times
@@ -19,9 +19,7 @@ _ERF_SERIES_END = 0.625  # from here on, 1 − erfc(x) cancels less than one bit
 @function(bound=ACTIVATION, relative=RELATIVE, derivative=lambda x: [2 / math.sqrt(math.pi) * call("exp", -(x * x))])
 def erf(x: Array) -> Array:
     """The error function"""
-    from scipy import special
-
-    return special.erf(x)
+    return special_function("erf", x)
 
 
 @cache

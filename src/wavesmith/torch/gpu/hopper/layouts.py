@@ -33,19 +33,24 @@ def pieces(value: gl.tensor, rows: gl.constexpr, columns: gl.constexpr) -> gl.tu
 def load_table_once(
     operand: gl.tensor, strides: gl.tuple, place: "Place", work: "Work", code: gl.constexpr
 ) -> gl.tensor:
-    """A thread's columns meet each of its entries several times, and it loads the entry once."""
+    """A thread's columns meet each of its entries several times, and it loads the entry once. Short loads from many
+    rows would take longer than the other team's tile, so it loads runs and trades them."""
     entries: gl.constexpr = code.head // 2 if code.interleaved else code.pairs
     if not _repeats(entries, code.columns) or strides[0] is None or strides[1] is None:
         table = load_table(operand, strides, place, work, code)
     else:
-        layout: gl.constexpr = _table_layout(entries, code.interleaved)
+        bits: gl.constexpr = operand.dtype.element_ty.primitive_bitwidth
+        layout: gl.constexpr = _table_layout(entries, code.interleaved, bits, 0)
         row = place.first_row + gl.arange(0, code.rows, gl.SliceLayout(1, layout))[:, None]
         entry = gl.arange(0, entries, gl.SliceLayout(0, layout))[None, :]
         narrow = Place(place.first_row, place.first_column, place.end, row, entry)
         wanted = entry < code.pairs
         if code.turned is not None:
             wanted &= place.first_column < code.turned
-        table = load(operand, strides, entry, wanted, narrow, work).reshape(code.rows, 1, entries, 1)
+        table = load(operand, strides, entry, wanted, narrow, work)
+        for trades in gl.static_range(1, 3):  # one at a time, they are shuffles
+            table = gl.convert_layout(table, _table_layout(entries, code.interleaved, bits, trades))
+        table = table.reshape(code.rows, 1, entries, 1)
         twins: gl.constexpr = 2 if code.interleaved else 1
         table = table.broadcast_to(code.rows, code.columns // (twins * entries), entries, twins)
         table = gl.convert_layout(table.reshape(code.rows, code.columns), place.row.type.layout)
@@ -58,11 +63,15 @@ def _repeats(entries: int, columns: int) -> bool:
 
 
 @gluon.constexpr_function
-def _table_layout(entries: int, interleaved: bool) -> Any:
-    """An accumulator's. Where neighbouring columns share an entry, it has half the columns."""
-    step = 2 if interleaved else 1
-    kept = [[0, size // step] for size in (1, 8, 16, 32, 64, 128) if 0 < size // step < entries]
-    lanes = [[0, 2 // step], [0, 4 // step], [1, 0], [2, 0], [4, 0]]
+def _table_layout(entries: int, interleaved: bool, bits: int, trades: int) -> Any:
+    """Four lanes share a row. With no trade each holds 16 bytes in a run, and after two they lie as an accumulator
+    does, which has twice the columns where neighbours share an entry."""
+    wanted, run = (1, 2) if interleaved else (2, 4), min(128 // bits, entries // 4)
+    spare = [size for size in (run, 2 * run) if size not in wanted]
+    loaded = [size if size in (run, 2 * run) else spare.pop() for size in wanted]
+    across = [*wanted[:trades], *loaded[trades:]]
+    kept = [[0, 1 << bit] for bit in range(entries.bit_length() - 1) if 1 << bit not in across]
+    lanes = [*([0, size] for size in across), [1, 0], [2, 0], [4, 0]]
     return gl.DistributedLinearLayout([*kept, [8, 0]], lanes, [[16, 0], [32, 0]], [], [64, entries])
 
 

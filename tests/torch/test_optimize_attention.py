@@ -70,7 +70,7 @@ def filled_through_a_view(_, x):
         (lambda n, x: ~(n[:, None] + 1 <= n), CAUSAL),
         (lambda n, x: x.new_full(ones(x).shape, -torch.inf).triu(1), CAUSAL),
         (lambda n, x: torch.where(n[:, None] < n, torch.finfo(x.dtype).min, 0.0), CAUSAL),
-        (lambda n, x: (n >= 0)[:, None], NONE),
+        (lambda n, x: (n >= 0)[None] if x.is_cuda else (n >= 0)[:, None], NONE),
         (lambda n, x: ones(x).tril(1), LEFT),
         (lambda n, x: ones(x).triu(), LEFT),
         (lambda n, x: n[:, None] == n, LEFT),

@@ -31,7 +31,7 @@ TINY = "--tiny" in sys.argv
 DEVICE = "cpu" if TINY else "cuda"
 COMPILERS = {"compile": torch.compile, "ours": wt.optimize}
 ROUNDS = 11
-ALONE = multiprocessing.Lock()  # the GPU holds few models in f32
+ALONE = multiprocessing.Lock()  # the GPU holds few models in f32, or in eager training
 synchronize = torch.cpu.synchronize if TINY else torch.cuda.synchronize
 
 
@@ -157,12 +157,14 @@ def compare(
         inputs = tokens, torch.ones_like(tokens) if masked else None
         wanted = sampled(step(wide, list(wide.parameters()) * trains, *inputs))
         del wide
+        parameters = list(task.parameters())
+        work = {"eager": partial(step, task, parameters * trains, *inputs)}
+        errors = {"eager": error(work["eager"](), wanted)}
         torch.cuda.empty_cache()
 
-    wraps = {"eager": lambda each: each, **COMPILERS}
+    wraps = dict(COMPILERS)
     if make is llama and not (TINY or in_graph):
         wraps["Liger"] = with_liger
-    work, errors, parameters = {}, {}, list(task.parameters())
     for name, wrap in wraps.items():
         own = copy.deepcopy(task, {id(each): each for each in parameters})
         work[name] = partial(step, wrap(own), parameters * trains, *inputs)

@@ -99,6 +99,7 @@ def operators_on(target, **options):
         patch.object(cpu, "run", lambda call: plans.run(call.definition.serialised, call.tensors)),
         patch.object(arguments, "Tensor", SimpleNamespace(data_ptr=lambda tensor: tensor)),
         patch.object(plans, "_PLANS", {}),
+        patch.object(plans, "_FAMILIES", {}),
         patch.object(shortcut, "_ROUTES", {}),
         patch.object(shortcut, "_is_on_gpu", lambda tensor: True),
         patch("torch.cuda.is_current_stream_capturing", lambda: True),

@@ -186,12 +186,9 @@ def test_a_scalar_may_have_the_name_of_one_of_our_tensors(whole):
         (lambda x: DIFFERENCE(x, x), (1, 2, 16, 33, 1000)),
         (lambda x: DIFFERENCE(x, x[0]), (2, 16, 33, 1000)),
         (lambda x: wt.elementwise("rms_norm(x, 1e-6)")(x), (2, 16, 33, 1000)),
-        *(
-            (lambda x: wt.linear("x")(x, torch.empty(64, 64).bfloat16()), sizes)
-            for sizes in ((1, 2, 8), (9, 15, 16, 33, 48), (49, 63, 64))  # Hopper loads a in three ways
-        ),
+        (lambda x: wt.linear("x")(x, torch.empty(64, 64).bfloat16()), (1, 2, 8, 9, 15, 16, 33, 48, 49, 63, 64)),
     ],
-    ids=["flat", "columns", "norm", "few rows", "some rows", "more rows"],
+    ids=["flat", "columns", "norm", "linear"],
 )
 def test_a_new_number_of_rows_compiles_nothing(call, sizes):
     with operators_on(SM_90) as stand_in:

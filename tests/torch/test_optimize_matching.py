@@ -348,7 +348,8 @@ def test_a_gpu_takes_only_what_should_win(monkeypatch):
     assert "Hopper" in decided(gate, (8192, 4096), weight, weight, major=8)[1]
     assert "16-bit" in decided(gate, (8192, 4096), weight, weight, dtype=torch.float32)[1]
     assert "16 bytes" in decided(lambda a, w: F.linear(a, w).relu(), (8192, 4095), (4096, 4095))[0]
-    assert decided(F.linear, (8192, 4096), (128256, 4096)) == ["nothing that the language can say follows it"]
+    assert decided(F.linear, (8192, 4096), (4096, 4096)) == ["nothing that the language can say follows it"]
+    assert decided(F.linear, (8192, 4096), (128256, 4096)) == ["x"]  # in so many waves, the overlapped stores win
 
 
 @pytest.mark.parametrize(
@@ -383,8 +384,12 @@ def test_a_gpu_leaves_a_product_that_its_tiles_fit_badly(monkeypatch):
     def residual(a, w, r):
         return F.linear(a, w) + r
 
-    assert on_gpu(monkeypatch, residual, (2048, 4096), (1024, 4096), (2048, 1024)) == ["x + y"]
-    assert "would not pay" in on_gpu(monkeypatch, residual, (2304, 4096), (1024, 4096), (2304, 1024))[0]
+    def transposed(a, w, r):  # which no trimmed tile takes
+        return a @ w + r
+
+    assert on_gpu(monkeypatch, residual, (2304, 4096), (1024, 4096), (2304, 1024)) == ["x + y"]
+    assert on_gpu(monkeypatch, transposed, (2048, 4096), (4096, 1024), (2048, 1024)) == ["x + y"]
+    assert "would not pay" in on_gpu(monkeypatch, transposed, (2304, 4096), (4096, 1024), (2304, 1024))[0]
 
 
 def test_a_bare_product_is_taken_where_it_is_the_faster(monkeypatch):

@@ -13,7 +13,7 @@ from triton_stand_in import operators_on
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90
 from wavesmith.torch.gpu import libcuda
-from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer, Size
+from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer, Rows
 from wavesmith.torch.gpu.compiled import Kernel, kernel_for
 
 pytestmark = needs_no_driver
@@ -29,17 +29,17 @@ def probe(nested, matrix, scale, width: tl.constexpr):
 
 def probed(tensors, rows=48):
     out, matrix = (Pointer.to(place, tensors[place], torch.float32) for place in range(2))
-    nested = out, (Size(rows), 1, -(2**40), None), Number(3, torch.int32), 0.5
-    return nested, Descriptor(matrix, [rows, 32], [32, 1], [16, 32], offset=128), Number(2, torch.float32), 16
+    nested = out, (Rows(rows), 1, -(2**40), None), Number(3, torch.int32), 0.5
+    return nested, Descriptor(matrix, [Rows(rows), 32], [32, 1], [16, 32], offset=128), Number(2, torch.float32), 16
 
 
 def tensors_of_probe(number=0):
     return [torch.empty(16), torch.empty(49, 32), torch.tensor(number + 0.1), torch.tensor(-number, dtype=torch.int32)]
 
 
-def by_triton(kernel, arguments, *grid):
+def by_triton(kernel, arguments):
     with patch.object(libcuda, "can_start", lambda compiled: False):
-        return Kernel(kernel._compiled).bound(arguments, *grid)
+        return Kernel(kernel._compiled).bound(arguments)
 
 
 @pytest.fixture
@@ -55,21 +55,21 @@ def test_every_kind_of_argument_arrives_as_through_triton(gpu, options):
     calls = [tensors_of_probe(number) for number in range(3)]
     arguments = probed(calls[0])
     kernel = kernel_for(probe, arguments, **options)
-    ours, theirs = kernel.bound(arguments, 5, 3), by_triton(kernel, arguments, 5, 3)
+    ours, theirs = kernel.bound(arguments), by_triton(kernel, arguments)
     assert isinstance(ours, libcuda.DirectStart)
     for number, tensors in enumerate(calls * 2):
         gpu.own.stream = number << 40
-        ours(tensors), theirs(tensors)
+        ours(tensors, 40 + number % 3, 5 + number % 2), theirs(tensors, 40 + number % 3, 5 + number % 2)
     assert gpu.launched[::2] == gpu.launched[1::2] and len(set(gpu.launched)) == 6
     assert [len(each) for each in gpu.launched[0].parameters] == [8, 4, 8, 4, 4, 128, 4, 4, 8, 8, 4, 8, 8]
 
 
 def test_an_operators_kernels_arrive_as_through_triton(gpu, monkeypatch):
-    def both(kernel, arguments, *grid):
+    def both(kernel, arguments):
         with patch.object(Kernel, "bound", bound):
-            ours, theirs = kernel.bound(arguments, *grid), by_triton(kernel, arguments, *grid)
+            ours, theirs = kernel.bound(arguments), by_triton(kernel, arguments)
         assert isinstance(ours, libcuda.DirectStart)
-        return lambda tensors: (ours(tensors), theirs(tensors))
+        return lambda *given: (ours(*given), theirs(*given))
 
     bound, op = Kernel.bound, wt.linear("gelu(x + bias)", out="fp8", cols="bias", precision=2e-3)
     monkeypatch.setattr(Kernel, "bound", both)
@@ -81,24 +81,24 @@ def test_an_operators_kernels_arrive_as_through_triton(gpu, monkeypatch):
 def test_a_descriptor_is_encoded_once_for_each_address(gpu, monkeypatch):
     monkeypatch.setattr(libcuda, "_MOST_MAPS", 3)
     calls = [tensors_of_probe() for _ in range(4)]
-    start, before = kernel_for(probe, probed(calls[0])).bound(probed(calls[0]), 1), gpu.encodings
+    start, before = kernel_for(probe, probed(calls[0])).bound(probed(calls[0])), gpu.encodings
     for tensors in calls[:3] * 2:
-        start(tensors)
+        start(tensors, 48, 1)
     assert gpu.encodings - before == 3
-    start(calls[3]), start(calls[0])
+    start(calls[3], 48, 1), start(calls[0], 48, 1)
     assert gpu.encodings - before == 5 and gpu.launched[-1] == gpu.launched[0]
 
 
 def test_a_refused_launch_is_an_error(gpu):
     tensors, gpu.status = tensors_of_probe(), 700
     with pytest.raises(RuntimeError, match=r"CUDA error 700 .* refused by the stand-in"):
-        kernel_for(probe, probed(tensors)).bound(probed(tensors), 1)(tensors)
+        kernel_for(probe, probed(tensors)).bound(probed(tensors))(tensors, 48, 1)
 
 
 def test_a_tool_that_watches_launches_sees_them(gpu, monkeypatch):
     tensors, seen = tensors_of_probe(), []
     monkeypatch.setattr(knobs.runtime.launch_enter_hook, "calls", [lambda launch: seen.append(launch.get()["name"])])
-    kernel_for(probe, probed(tensors)).bound(probed(tensors), 1)(tensors)
+    kernel_for(probe, probed(tensors)).bound(probed(tensors))(tensors, 48, 1)
     assert seen == ["probe"]
 
 

@@ -1,20 +1,23 @@
 """Every tile of both linear kernels, on whole numbers, whose results are exact in any order."""
 
+import re
 import warnings
 from unittest.mock import patch
 
 import pytest
 import torch
+from libcuda_stand_in import Recording, needs_no_driver
 from torch.testing import assert_close
+from triton.backends.nvidia import driver as nvidia
 from triton_stand_in import operators_on
 
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90
 from wavesmith.torch import shortcut
-from wavesmith.torch.gpu import choosing, plans
+from wavesmith.torch.gpu import choosing, pieces, plans
 from wavesmith.torch.gpu.estimates import Load, ranked
-from wavesmith.torch.gpu.hopper import pairing
+from wavesmith.torch.gpu.hopper import pairing, trimming
 from wavesmith.torch.gpu.hopper.launch import HopperLaunch
 from wavesmith.torch.gpu.tiles import HOPPER_TILES
 
@@ -117,9 +120,12 @@ def case_of(device):
         spread = scales.repeat_interleave(rows, -2).repeat_interleave(128, -1)
         return codes.double() * spread[..., : codes.shape[-2], :K]
 
-    def blocks():
-        a, w = (whole(M, K, dtype=FP8), powers(5, M).T), (whole(N, K, dtype=FP8), powers(21, 5))
+    def blocks(m=M):
+        a, w = (whole(m, K, dtype=FP8), powers(5, M).T[:m]), (whole(N, K, dtype=FP8), powers(21, 5))
         return [wt.linear("x", scaled="group,block")(a, w)], [product(scaled(*a, 1), scaled(*w, 128))]
+
+    def one_row_of_blocks():
+        return blocks(1)
 
     def blocks_of_experts():
         a, w = (whole(M, K, dtype=FP8), powers(M, 5)), (whole(9, 1280, K, dtype=FP8), powers(9, 10, 5))
@@ -148,6 +154,7 @@ CASES = [
     "fp8",
     "fp8_fast",
     "blocks",
+    "one_row_of_blocks",
     "blocks_of_experts",
 ]
 
@@ -163,14 +170,15 @@ def test_every_tile_is_exact(monkeypatch, case, kernel):
     def choose(job):
         if not launches:
             tiles = [tile for tile in offered(job) if bool(tile.teams) == (kernel == "hopper")]
-            tiles += [tile._replace(paired=True) for tile in tiles[:1] if tile.takes_turns]  # unasked
+            if any(tile.takes_turns for tile in tiles) and not job.operation.grouped:  # unasked
+                tiles += [tile for tile in HOPPER_TILES if tile.paired]
             launches.extend(choosing._that_fit(job, tiles if kernel == "hopper" else tiles[::3]))
         return launches[len(tried)]
 
-    monkeypatch.setattr(plans, "linear_launch", choose)
+    monkeypatch.setattr(pieces, "linear_launch", choose)
     tried = []
     while not tried or len(tried) < len(launches):
-        monkeypatch.setattr(plans, "_PLANS", {})
+        plans.forget()
         monkeypatch.setattr(shortcut, "_ROUTES", {})
         got, want = case_of("cuda")[case]()
         tried.append(launches[len(tried)].tile)
@@ -180,26 +188,45 @@ def test_every_tile_is_exact(monkeypatch, case, kernel):
     assert len(tried) > 1
 
 
-@pytest.mark.parametrize("case", ["few_rows", "two_weights", "blocks_of_experts"])
+@pytest.mark.parametrize("case", ["few_rows", "two_weights", "one_row_of_blocks", "blocks_of_experts"])
 def test_hoppers_kernel_takes_it(case):
     with operators_on(SM_90, multiprocessors=132) as stand_in:
         case_of("cpu")[case]()
     assert "setmaxnreg" in stand_in.loaded[0]
 
 
-def test_a_long_product_is_shared_by_pairs_of_programs():
-    a, w = torch.empty(2048, 4096, dtype=torch.float16), torch.empty(32768, 4096, dtype=torch.float16)
+@pytest.mark.parametrize(("transposed", "copies"), [(None, 2), ("w", 4)])
+def test_a_long_product_shares_every_copy_of_w_between_two_programs(transposed, copies):
+    a, w = torch.empty(4096, 8192, dtype=torch.float16), torch.empty(4096, 8192, dtype=torch.float16)
     revised = []
     with (
         operators_on(SM_90, multiprocessors=132),
         patch.object(pairing, "revised", recording(pairing.revised, revised)),
     ):
-        wt.linear("x", out="i8")(a, w)
-    assert revised[0].count(".multicast::cluster") == 2 and ".reqnctapercluster 2" in revised[0]
+        wt.linear("x", out="i8", transposed=transposed)(a, w.view(8192, -1) if transposed else w)
+    loads = re.findall(r"cp\.async\.bulk\.tensor\S*complete_tx\S*", revised[0])
+    assert ["multicast" in each for each in loads] == [True] * copies + [False] * 2  # and one of a for each team
+    assert ".reqnctapercluster 2" in revised[0]
+
+
+@needs_no_driver
+def test_a_trimmed_tile_multiplies_and_copies_only_its_columns():
+    a, w = torch.empty(384, 512, dtype=torch.float16), torch.empty(4096, 512, dtype=torch.float16)
+    revised = []
+    with (
+        operators_on(SM_90, kind=Recording, multiprocessors=132) as gpu,
+        patch.object(trimming, "revised", recording(trimming.revised, revised)),
+        patch.object(nvidia, "make_tensordesc_arg", wraps=nvidia.make_tensordesc_arg) as encode,
+    ):
+        wt.linear("x", out="f16")(a, w)
+    multiplies = re.findall(r"wgmma\.mma_async\S*n(\d+)k\S* \{(.*?)\}", revised[0])
+    assert {(columns, len(registers.split(","))) for columns, registers in multiplies} == {("96", 48)}
+    assert [each.args[1]["block_size"] for each in encode.call_args_list] == [[64, 64], [96, 64], [64, 32]]
+    assert gpu.launched[0].config[0] == 3 * 43
 
 
 def recording(function, results):
-    return lambda given: results.append(function(given)) or results[-1]
+    return lambda *given: results.append(function(*given)) or results[-1]
 
 
 def test_rope_whose_partners_are_in_other_threads_takes_the_portable_kernel():
@@ -225,6 +252,8 @@ def test_the_portable_kernel_serves_where_hoppers_does_not_compile():
         (256, 4096, (128, 64)),
         (512, 4096, (128, 128)),
         (16, 14336, (64, 128)),
+        (384, 4096, (128, 96)),
+        (256, 14336, (128, 224)),
     ],
 )
 def test_the_estimate_fills_the_chip_in_one_wave(rows, columns, tile):

@@ -14,6 +14,7 @@ from triton_stand_in import operators_on
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import GFX942, SM_90, TARGETS
+from wavesmith.torch.gpu.support import uses_matrix_unit
 from wavesmith.torch.gpu.tiles import linear_tiles
 
 FP8 = "e4m3fnuz"  # gfx942's own, which the CPU path has too
@@ -129,7 +130,8 @@ def test_a_chip_that_triton_cannot_serve_is_refused():
 
 
 def test_a_chip_with_no_matrix_unit_gets_only_small_tiles():
-    assert [tile[:2] for tile in linear_tiles(4096, 2, False, 0, TARGETS["gfx1030"])] == [(64, 64)]
+    chip = TARGETS["gfx1030"]
+    assert [tile[:2] for tile in linear_tiles(4096, 2, False, 0, chip, not uses_matrix_unit(chip))] == [(64, 64)]
 
 
 def test_the_torch_extra_leaves_triton_to_pytorch():

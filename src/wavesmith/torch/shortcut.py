@@ -57,7 +57,7 @@ def from_graph(definition: str, tensors: Sequence[Tensor]) -> list[Tensor] | Non
     if route is None:
         if not all(isinstance(each, Tensor) for each in tensors):
             return None
-        route = _keep(key, gpu().planned(definition, tensors))
+        route = _keep(key, *gpu().planned(definition, tensors))
     return route(tensors)
 
 
@@ -74,7 +74,7 @@ def from_user(
         return None
     route = _ROUTES.get(key := (operator, follow, *nesting, *operands, *layouts))
     if route is None:
-        route = _keep(key, _route(operator, leading, operands, follow, given) or _no_shortcut)
+        route = _keep(key, *_route(operator, leading, operands, follow, given) or (_no_shortcut, True))
     return route(given)
 
 
@@ -128,10 +128,11 @@ def _no_shortcut(given: Sequence[Any]) -> None:
     return None
 
 
-def _keep(key: object, route: Route) -> Route:
+def _keep(key: object, route: Route, lasts: bool) -> Route:
     if len(_ROUTES) >= _MOST_ROUTES:
         _ROUTES.clear()
-    _ROUTES[key] = route
+    if lasts:
+        _ROUTES[key] = route
     return route
 
 
@@ -144,7 +145,7 @@ def _factors(operator: Operator, count: int, has_ends: bool) -> list[int | str]:
 
 def _route(
     operator: Operator, leading: tuple[Any, ...], operands: Mapping[str, Any], follow: bool, given: Sequence[Any]
-) -> Route | None:
+) -> tuple[Route, bool] | None:
     """A plan that reads only addresses can take each tensor in place of a view of it."""
     count = len(given) - len(operands)
     factors = _factors(operator, count, len(leading) > 2) if operator.products else []
@@ -158,11 +159,11 @@ def _route(
     pairs = [(given[n], each) for n, each in zip(order, tensors, strict=True) if isinstance(given[n], Tensor)]
     if any(own.data_ptr() != view.data_ptr() for own, view in pairs):
         return None
-    plan = gpu().planned(definition, tensors)
+    plan, lasts = gpu().planned(definition, tensors)
     if not isinstance(plan, gpu().Pieces):
         return None
     if not numbers and order == sorted(order):
-        return plan
+        return plan, lasts
 
     def route(given: Sequence[Any]) -> list[Tensor]:
         tensors = [given[n] for n in order]
@@ -170,4 +171,4 @@ def _route(
             tensors[place] = operator.number(name, tensors[place], plan.device)
         return plan(tensors)
 
-    return route
+    return route, lasts

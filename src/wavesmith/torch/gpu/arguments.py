@@ -1,6 +1,6 @@
 """A kernel's arguments, written once for all the calls of a launch.
 
-They are what Triton takes, tuples included, but for the four classes here. A `place` counts among a call's tensors.
+They are what Triton takes, tuples included, but for the classes here. A `place` counts among a call's tensors.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +19,10 @@ _I32 = range(-(2**31), 2**31)
 
 class Size(int):
     """An integer that the kernel knows nothing of, so that one kernel serves every value."""
+
+
+class Rows(Size):
+    """The job's number of rows, which each call gives anew."""
 
 
 @dataclass(slots=True)
@@ -59,6 +63,7 @@ class Descriptor:
     block: list[int]
     layout: Any = None  # in shared memory, for a Gluon kernel
     offset: int = 0  # bytes, from the base to the first element
+    blocks: int = 1  # that one copy brings, one below the other. Triton's own have one
 
     @property
     def fits(self) -> bool:
@@ -68,14 +73,17 @@ class Descriptor:
         starts_well = (self.base.address + self.offset) % ALIGNMENT == 0
         return inner == 1 and is_aligned and starts_well and all(0 < count < 2**31 for count in self.shape)
 
-    def at(self, address: int) -> Any:
+    def shape_for(self, rows: int) -> list[int]:
+        return [rows if isinstance(each, Rows) else each for each in self.shape]
+
+    def at(self, address: int, rows: int) -> Any:
         """Triton's own."""
         base = Pointer(self.base.place, self.base.dtype, address + self.offset, self.base.reach)
         if self.layout is None:
-            return TensorDescriptor(base, self.shape, self.strides, self.block)
+            return TensorDescriptor(base, self.shape_for(rows), self.strides, self.block)
         from triton.experimental.gluon.nvidia import hopper
 
-        return hopper.TensorDescriptor(base, self.shape, self.strides, self.block, self.layout)
+        return hopper.TensorDescriptor(base, self.shape_for(rows), self.strides, self.block, self.layout)
 
 
 def specialisation(argument: Any) -> object:
@@ -94,7 +102,7 @@ def specialisation(argument: Any) -> object:
         case Pointer():
             return Pointer, argument.dtype, argument.reach in _I32, argument.address % ALIGNMENT == 0
         case Descriptor():
-            return Descriptor, argument.base.dtype, *argument.block, argument.layout
+            return Descriptor, argument.base.dtype, *argument.block, argument.layout, argument.blocks
         case Number():
             return Number, argument.dtype
     return constant(argument)
@@ -117,22 +125,24 @@ def example(argument: Any) -> Any:
         case Number():
             return 3.0 if argument.dtype.is_floating_point else 3
         case Descriptor():
-            return argument.at(0)
+            return argument.at(0, 1)
     return argument
 
 
-def filler(argument: Any) -> Callable[[Sequence[Tensor]], Any] | None:
-    """What makes the argument from a call's tensors, for Triton's launcher. None if it is the same in every call."""
+def filler(argument: Any) -> Callable[[Sequence[Tensor], int], Any] | None:
+    """What makes the argument from a call's tensors and rows, for Triton's launcher. None if it never changes."""
     match argument:
+        case Rows():
+            return lambda tensors, rows: rows
         case Pointer(place):
-            return lambda tensors: Tensor.data_ptr(tensors[place])
+            return lambda tensors, rows: Tensor.data_ptr(tensors[place])
         case Number(place):
-            return lambda tensors: tensors[place].item()
+            return lambda tensors, rows: tensors[place].item()
         case Descriptor(Pointer(place)):
-            return lambda tensors: argument.at(tensors[place].data_ptr())
+            return lambda tensors, rows: argument.at(tensors[place].data_ptr(), rows)
         case tuple() if any(fillers := [filler(each) for each in argument]):
             pairs = list(zip(argument, fillers, strict=True))
-            return lambda tensors: tuple([fill(tensors) if fill else each for each, fill in pairs])
+            return lambda tensors, rows: tuple([fill(tensors, rows) if fill else each for each, fill in pairs])
     return None
 
 

@@ -11,6 +11,7 @@ import torch
 from triton.runtime import OutOfResources, driver
 
 from wavesmith.errors import Error
+from wavesmith.language.graph import Op, walk
 from wavesmith.language.operation import Operation
 from wavesmith.torch.gpu import tuning
 from wavesmith.torch.gpu.arguments import ALIGNMENT
@@ -20,7 +21,7 @@ from wavesmith.torch.gpu.estimates import Load, ranked
 from wavesmith.torch.gpu.launches import Job, Launch, Unaligned, traffic
 from wavesmith.torch.gpu.layout import next_power_of_2
 from wavesmith.torch.gpu.linear_launch import LinearLaunch
-from wavesmith.torch.gpu.support import TRITON
+from wavesmith.torch.gpu.support import TRITON, uses_matrix_unit
 from wavesmith.torch.gpu.tiles import HOPPER_TILES, Tile, last_resort, linear_tiles
 
 _WORTH_TUNING = 1 << 22  # elements of a, w and the product; below this a launch takes longer than any tile
@@ -59,8 +60,11 @@ def candidates(job: Job) -> list[Tile]:
         promotes=job.promotes,
         moved=(moved.read + moved.written) / sides,
         multiprocessors=properties_of_device()["multiprocessor_count"],
+        is_transposed=w.stride(-1) != 1,
+        calls_functions=any(each.op is Op.CALL for each in walk(each.value for each in operation.program.outputs)),
     )
-    portable = linear_tiles(rows, 4 if product.is_scaled else size, sides > 1, narrowest, operation.target)
+    target, widest = operation.target, 4 if product.is_scaled else size
+    portable = linear_tiles(rows, widest, sides > 1, narrowest, target, not uses_matrix_unit(target))
     found = ranked(portable, load)
     if _suits_hopper_kernel(operation):
         found = [*ranked(HOPPER_TILES, load), *found]
@@ -68,11 +72,16 @@ def candidates(job: Job) -> list[Tile]:
     return [*found, last_resort(size, next_power_of_2(lowest))]
 
 
+def rounded_rows(rows: int) -> int:
+    """Those that round alike get the same tile."""
+    return rows + -rows % (8 if rows <= 128 else 64)
+
+
 def _rows(job: Job) -> int:
     """That meet one w: for experts, their mean."""
     a, w = job.tensors[:2]
     if w.dim() == 2:
-        return a.shape[:-1].numel()
+        return rounded_rows(a.shape[:-1].numel())
     return max(job.height // (max(len(w), 1) if job.operation.grouped else 1), 1)
 
 

@@ -1,7 +1,7 @@
 """Kernels as Triton compiled them, each kept for all the arguments that it serves, and the way to start one."""
 
 from collections.abc import Callable, Hashable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -14,9 +14,14 @@ from triton.runtime import OutOfResources, driver
 from triton.runtime.cache import get_cache_manager, triton_key
 
 from wavesmith.torch.gpu import libcuda
-from wavesmith.torch.gpu.arguments import constant, example, filler, specialisation
+from wavesmith.torch.gpu.arguments import Descriptor, constant, example, filler, specialisation
 
-Start: TypeAlias = Callable[[Sequence[Tensor]], None]  # on the current stream of the kernel's device, which is current
+# It takes a call's tensors, rows and programs. It uses the current stream of the kernel's device, which is current.
+Start: TypeAlias = Callable[[Sequence[Tensor], int, int], None]
+
+# Triton would spend a second assembling PTX that is yet to be revised. These options give ptxas an empty kernel.
+_EMPTY = ".version 8.0 .target sm_90a .address_size 64 .entry nothing(){}".replace(" ", "\t")  # a space would split it
+_NO_BINARY = f"--input-as-string {_EMPTY} --entry nothing"
 
 
 class Kernel:
@@ -33,14 +38,13 @@ class Kernel:
             compiled[1, 1, 1]  # loads it
             self.n_regs, self.n_spills = compiled.n_regs, compiled.n_spills
 
-    def bound(self, arguments: tuple[Any, ...], *grid: int) -> Start:
+    def bound(self, arguments: tuple[Any, ...]) -> Start:
         """To the arguments that it was asked for with."""
-        grid = (*grid, 1, 1)[:3]
         if self._function is not None:
-            return libcuda.DirectStart(self._compiled, self._function, arguments, grid)
-        run, fill = self._compiled[grid], filler(arguments)
+            return libcuda.DirectStart(self._compiled, self._function, arguments)
+        fill = filler(arguments)
         assert fill
-        return lambda tensors: run(*fill(tensors))
+        return lambda tensors, rows, programs: self._compiled[programs, 1, 1](*fill(tensors, rows))
 
 
 _KERNELS: dict[Hashable, Kernel | tuple[int, int, str]] = {}  # or what it lacks
@@ -51,7 +55,7 @@ def kernel_for(
 ) -> Kernel:
     """It raises OutOfResources if the chip is too small. Triton's own search for a kernel takes much longer.
 
-    `revise` changes the PTX.
+    `revise` changes the PTX. Only such a kernel's descriptors may copy several blocks at once.
     """
     pairs = zip(function.params, arguments, strict=True)
     kinds = [constant(each) if parameter.is_constexpr else specialisation(each) for parameter, each in pairs]
@@ -59,9 +63,10 @@ def kernel_for(
     found = _KERNELS.get(key)
     if found is None:
         look_ahead().join()
+        options |= {"ptx_options": _NO_BINARY} if revise else {}
         try:
             compiled = function.warmup(*example(arguments), grid=(1,), **options)
-            found = Kernel(_revised(compiled, revise) if revise else compiled)
+            found = Kernel(_revised(compiled, revise, arguments) if revise else compiled)
         except OutOfResources as refusal:
             # Triton's frames are in a cycle with the error, and would keep their callers' tensors until a collection.
             refusal.with_traceback(None)
@@ -80,7 +85,7 @@ def look_ahead() -> Thread:
     return thread
 
 
-def _revised(compiled: Any, revise: Callable[[str], str]) -> Any:
+def _revised(compiled: Any, revise: Callable[[str], str], arguments: tuple[Any, ...]) -> Any:
     ptx, target = revise(compiled.asm["ptx"]), compiled.metadata.target
     store, name = get_cache_manager(compiled.hash), f"{sha256(ptx.encode()).hexdigest()}.revised"
     if not (path := store.get_file(name)):
@@ -90,6 +95,11 @@ def _revised(compiled: Any, revise: Callable[[str], str]) -> Any:
         )
     changed = copy(compiled)
     changed.kernel = Path(path).read_bytes()
+    descriptors = [each for each in arguments if isinstance(each, Descriptor)]
+    encodings = deepcopy(compiled.metadata.tensordesc_meta)
+    for descriptor, encoding in zip(descriptors, encodings, strict=True):
+        encoding["block_size"][-2] *= descriptor.blocks
+    changed.metadata = compiled.metadata._replace(tensordesc_meta=encodings)
     return changed
 
 

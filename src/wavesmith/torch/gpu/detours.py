@@ -17,12 +17,11 @@ from wavesmith.torch.cpu import run as run_on_cpu
 from wavesmith.torch.factors import is_per_expert
 from wavesmith.torch.gpu.expert_kernels import sum_on_gpu
 from wavesmith.torch.gpu.support import multiplies
+from wavesmith.torch.gpu.tiles import holds_pairs
 from wavesmith.torch.rewriting import after_products, bare_products, by_levels
 from wavesmith.torch.ungrouping import ungrouped
 
 Plan: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
-
-_WIDEST_PAIR = 256  # columns: twice the distance between a pair of rope that a linear's tile can exchange
 
 
 def detour(call: Call, run: Callable[[str, Sequence[Tensor]], list[Tensor]]) -> Plan | None:
@@ -91,4 +90,4 @@ def pair_width(operation: Operation, pairs: int) -> int | None:
     if not operation.rope:
         return 0
     width = 2 if operation.rope.interleaved else 2 * max(pairs, 1)
-    return width if _WIDEST_PAIR % width == 0 and operation.rope.head % width == 0 else None
+    return width if holds_pairs(width, operation.rope.head) else None

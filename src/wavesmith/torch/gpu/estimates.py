@@ -15,7 +15,9 @@ _STAGE = 200  # the least, from barrier to barrier
 _PROMOTION = 90  # that two teams lose in each stage
 _ELEMENT, _EPILOGUE = 0.16, 400  # one team's, for each accumulator and for each tile
 _MEMORY = 1700  # bytes
-_PAIRED_ROWS, _PAIRED_WEIGHT = 2048, 200e6  # with fewer rows or bytes, pairs gain nothing and compile more slowly
+# A long product holds the card at its power limit. A tile that moves fewer bytes then gets a faster clock.
+_LONG_ROWS, _LONG_DEPTH, _LONG_VOLUME = 2048, 4096, 1e11
+_NARROWNESS, _UNPAIRED = 0.09, 0.02  # shares of the time: for the bytes that a tile of 192 columns moves, and unshared
 
 
 class Load(NamedTuple):
@@ -27,6 +29,13 @@ class Load(NamedTuple):
     matrices: int = 1  # of w
     is_ragged: bool = False  # `rows` is only their mean
     promotes: bool = False
+    is_transposed: bool = False  # w
+    calls_functions: bool = False  # in its epilogue
+
+    @property
+    def is_long(self) -> bool:
+        is_large = self.rows * self.columns * self.depth >= _LONG_VOLUME and not (self.is_ragged or self.promotes)
+        return is_large and self.rows >= _LONG_ROWS and self.depth >= _LONG_DEPTH
 
 
 def ranked(tiles: Sequence[Tile], load: Load) -> list[Tile]:
@@ -36,9 +45,10 @@ def ranked(tiles: Sequence[Tile], load: Load) -> list[Tile]:
 
 def _suits(tile: Tile, load: Load) -> bool:
     if load.promotes and tile.teams:  # one team alone leaves gaps, and the sums need a second accumulator
-        return not tile.takes_turns and tile.columns <= 128
-    is_long = load.rows >= _PAIRED_ROWS and load.columns * load.depth >= _PAIRED_WEIGHT and not load.is_ragged
-    return is_long or not tile.paired
+        return not (tile.takes_turns or tile.is_trimmed) and tile.columns <= 128
+    if tile.is_trimmed and (load.is_transposed or (tile.takes_turns and load.moved > 4)):  # for want of registers
+        return False
+    return load.is_long or not tile.paired
 
 
 def waste(load: Load) -> float:
@@ -55,8 +65,11 @@ def clocks(tile: Tile, load: Load) -> float:
     bands += bands % 2 * tile.paired
     waves = math.ceil(load.matrices * bands * cdiv(load.columns, tile.columns) / load.multiprocessors)
     main = load.depth / _STEP * _step(tile, load)
-    epilogue = _ELEMENT * tile.rows * tile.columns / (1 if tile.takes_turns or tile.teams == 1 else 2) + _EPILOGUE
+    element = _ELEMENT * (1 + 1.5 * load.calls_functions + max(load.moved - 4, 0) / 2)
+    epilogue = element * tile.rows * tile.columns / (1 if tile.takes_turns or tile.teams == 1 else 2) + _EPILOGUE
     own = waves * max(main, epilogue / 2) + epilogue if tile.takes_turns else waves * (main + epilogue)
+    if load.is_long:
+        own *= 1 + _NARROWNESS * (192 / tile.columns - 1) + _UNPAIRED * (not tile.paired)
     return (own**8 + _memory(load) ** 8) ** (1 / 8)  # the greater, where the other still breaks ties
 
 

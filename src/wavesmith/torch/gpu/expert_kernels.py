@@ -44,11 +44,11 @@ class Clearing:
         )
         arguments = pointers, layouts, Pointer.to(0, ends, ends.dtype), ends.stride(0), Size(len(ends)), Size(rows)
         most = max(cdiv(each.numel(), _BLOCK.value) for each in results)
-        programs = min(most, 4 * properties_of_device()["multiprocessor_count"])
-        self._start = kernel_for(_clear, arguments).bound(arguments, programs)
+        self._programs = min(most, 4 * properties_of_device()["multiprocessor_count"])
+        self._start = kernel_for(_clear, arguments).bound(arguments)
 
     def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self._start([*tensors, *results])
+        self._start([*tensors, *results], 0, self._programs)
 
 
 @triton.jit

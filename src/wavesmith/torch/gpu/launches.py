@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import triton
@@ -20,15 +21,18 @@ from wavesmith.language.shapes import COLUMN, ELEMENT, ROW, Rope, Shape
 from wavesmith.language.tensors import Parts
 from wavesmith.torch.factors import factor_names
 from wavesmith.torch.gpu import exchange, kernels, tiles
-from wavesmith.torch.gpu.arguments import Number, Pointer, Size
+from wavesmith.torch.gpu.arguments import ALIGNMENT, Number, Pointer, Rows, Size
 from wavesmith.torch.gpu.compiled import Kernel, Start, kernel_for, properties_of_device
-from wavesmith.torch.gpu.layout import cdiv, collapse, expert_stride, factor_strides, operand_strides
+from wavesmith.torch.gpu.layout import cdiv, collapse, expert_stride, factor_strides, has_result_rows, operand_strides
 from wavesmith.torch.gpu.passes import Holding, row_reductions, whole_row_reductions, write_passes
 from wavesmith.torch.gpu.primitives import Code, Work
 from wavesmith.torch.gpu.tiles import Tile, Traffic
 
+Runner: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], None]  # of a job's tensors and results
+
 _MANY = 1 << 20  # rows or elements. A tile that is chosen for so many serves every batch size
 _FEW = 16  # rows, such as the partial sums of a small batch
+_ALL = 1 << 62
 _FEW_SPILLS = 8  # registers
 _REGISTERS, _THREADS = 65536, 2048  # that a multiprocessor holds
 
@@ -54,6 +58,19 @@ class Job(NamedTuple):
         return bool(product and self.tensors[0].element_size() == 1 and (product.is_scaled or not product.fast))
 
 
+class Binding(NamedTuple):
+    """A kernel and its tiles."""
+
+    start: Start
+    bands: int
+    across: int
+    most: int = _ALL  # programs, where each takes tile after tile
+    together: int = 1  # programs that count as one, and share a band
+
+    def programs(self, bands: int) -> int:
+        return self.together * min(bands * self.across, self.most)
+
+
 class Unaligned(Exception):
     """The tile needs a descriptor for each matrix, and one of them cannot have it."""
 
@@ -68,11 +85,10 @@ def traffic(operation: Operation) -> Traffic:
 class Launch:
     """What all kernels share. It keeps no tensor: calling it takes those of any call with the same layout.
 
-    A subclass makes a kernel's arguments of `_work`, `pointers` and `_scratch`, compiles for them, and binds
-    the kernel to them in `starts`.
+    A subclass makes a kernel's arguments of `_work`, `pointers` and `_scratch`, compiles for them, and calls `_bind`.
     """
 
-    starts: list[Start]
+    lends = True  # it gives the bits that the tile for any other number of rows would give
     tile: Tile
     parts: Parts  # of its partial results
 
@@ -115,21 +131,46 @@ class Launch:
         self._is_one_run = is_flat and self.layout.rows == 1  # its length then grows with the batch
         self._batch_rows = job.height if knows_rows else None
         # Only a load that runs down a column gains by knowing that the rows come in sixteens.
-        is_transposed = any(each.dim() > 1 and each.shape[-1] > 1 and each.stride(-1) > 1 for each in job.tensors)
-        self._size: Callable[[int], int] = int if is_transposed else Size
+        with_rows = [
+            *operands,
+            *(job.tensors[n] for name, n in self._places.items() if has_result_rows(operation, name)),
+        ]
+        is_transposed = any(each.dim() > 1 and each.shape[-1] > 1 and each.stride(-1) > 1 for each in with_rows)
+        self._size = lambda count: count if is_transposed and count % ALIGNMENT == 0 else Size(count)
         steps = zip(operation.inputs, self.layout.strides, strict=False)
         self._repeated = tuple(name for name, (_, step) in steps if step is None)
         self._batches = self.layout.rows // job.height if self._by_batch else None
         # A margin keeps the offsets of a tile's masked part from wrapping too. No partial result is over an eighth.
         largest = max(math.prod(shape) // 8, *map(_extent, (*job.tensors, *job.results)))
         self._index = tl.int64 if largest >= 2**30 else tl.int32
+        self._rows: int = self._size(self.layout.rows)
+        self.most_rows = 0  # that it can be resized to
+        if not (knows_rows or is_transposed or self._experts or self.layout.sizes) and self._rows > 1:
+            self._rows = Rows(self._rows)
+            # Neither an offset nor, for AMD's buffer instructions, a tensor's bytes may outgrow 32 bits.
+            self.most_rows = 2**30 // max(shape[-1], *map(_row_bytes, (*job.tensors, *job.results)))
+
+    def resized(self, rows: int) -> Runner:
+        """For a job that differs only in its number of rows."""
+        starts = [(each.start, each.programs(cdiv(rows, each.together * self.tile.rows))) for each in self._bindings]
+        return partial(self._run, rows, starts)
 
     def __call__(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self._run(self.layout.rows, self._starts, tensors, results)
+
+    def _run(
+        self, rows: int, starts: list[tuple[Start, int]], tensors: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> None:
         given = [*tensors, *results]
         for make, count, dtype in self._scratches:
             given.append(make(count, dtype=dtype, device=self._device))
-        for start in self.starts:
-            start(given)
+        for start, programs in starts:
+            start(given, rows, programs)
+
+    def _bind(self, *bindings: Binding) -> None:
+        self._bindings, self._starts = bindings, [(each.start, each.programs(each.bands)) for each in bindings]
+        if self._scratches:
+            self.most_rows = 0
 
     def _cut_into_bands(self, job: Job, rows: int) -> int:
         """The most bands of so many rows that a linear has. Batches stay apart only if a band could straddle two."""
@@ -150,7 +191,7 @@ class Launch:
             tuple(self.pointers[self._count :]),
             self.pointers[self._count - 1] if self._random else None,
             mail,
-            1 if rows == 1 and not self._first else size(rows),
+            1 if rows == 1 and not self._first else self._rows,
             columns,
             tuple(map(size, sizes)),
             strides[: len(self._operands)],
@@ -237,10 +278,8 @@ class ElementwiseLaunch(Launch):
         elif self._sums_columns:
             resident = min(_resident(each, tile) for each, does in zip(self.compiled, loops, strict=True) if does)
             bands = min(down, max(resident // (batches * across), 1))
-        self.starts = [
-            kernel.bound((work, code), batches * (bands if does else down) * across)
-            for kernel, code, does in zip(self.compiled, codes, loops, strict=True)
-        ]
+        each_launch = zip(self.compiled, codes, [batches * (bands if does else down) for does in loops], strict=True)
+        self._bind(*(Binding(kernel.bound((work, code)), own, across) for kernel, code, own in each_launch))
         self.parts = Parts(across, bands)
 
     def _share(self, holding: Holding, across: int) -> tuple[list[Holding], Pointer | None]:
@@ -274,6 +313,10 @@ def _resident(compiled: Kernel, tile: Tile) -> int:
 def _crossing(tensor: Tensor) -> torch.dtype:
     """Bytes cross as uint8: Triton lacks some 8-bit types on some chips."""
     return torch.uint8 if tensor.element_size() == 1 and tensor.dtype is not torch.int8 else tensor.dtype
+
+
+def _row_bytes(tensor: Tensor) -> int:
+    return tensor.element_size() * max((1, *tensor.shape[-1:], *tensor.stride()[-2:-1]))
 
 
 def _extent(tensor: Tensor) -> int:

@@ -17,7 +17,7 @@ from torch import Tensor
 from triton import knobs
 from triton.runtime import OutOfResources, driver
 
-from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer
+from wavesmith.torch.gpu.arguments import Descriptor, Number, Pointer, Rows
 from wavesmith.torch.gpu.support import TRITON
 
 _COOPERATIVE, _CLUSTER, _SCHEDULING, _OVERLAPS = 2, 4, 5, 6  # CUlaunchAttributeID
@@ -26,7 +26,7 @@ _LARGEST_CLUSTER = 8  # that needs no leave
 _TENSOR_MEMORY = 512  # columns
 _SCRATCHES = 2  # Triton's last parameters, which are null here
 _MAP_BYTES = 128  # of a CUtensorMap
-_MOST_MAPS = 256  # for one descriptor: the layers of a model, or the blocks that an allocator takes turns with
+_MOST_MAPS = 1024  # for one descriptor: the layers of a model, or the blocks that an allocator takes turns with
 
 
 class _Attribute(Structure):
@@ -88,30 +88,32 @@ def load(compiled: Any, shared_bytes: int) -> tuple[int, int, int]:
     return function, registers, spills
 
 
-class _Maps(dict[int, int]):
-    """For each address of a descriptor's tensor, where its encoding lies. An encoding says nothing of the memory."""
+class _Maps(dict[tuple[int, int], int]):
+    """For a descriptor's address and rows, where its encoding lies. An encoding says nothing of the memory."""
 
     def __init__(self, descriptor: Descriptor, metadata: dict[str, Any]) -> None:
         self._descriptor, self._metadata = descriptor, metadata
         self._kept: list[Any] = []
 
-    def __missing__(self, address: int) -> int:
+    def __missing__(self, key: tuple[int, int]) -> int:
         if len(self) >= _MOST_MAPS:
             self.clear()
             self._kept.clear()
-        own = self._descriptor
+        own, (address, rows) = self._descriptor, key
         base = SimpleNamespace(data_ptr=lambda: address + own.offset)
-        view = SimpleNamespace(base=base, shape=own.shape, strides=own.strides, padding="zero", round_f32_to_tf32=False)
+        view = SimpleNamespace(
+            base=base, shape=own.shape_for(rows), strides=own.strides, padding="zero", round_f32_to_tf32=False
+        )
         encoded = _backend().make_tensordesc_arg(view, self._metadata, *[None] * (TRITON >= (3, 8)))[0]
         self._kept.append(encoded)
-        self[address] = found = id(encoded) + type(encoded).__basicsize__ - _MAP_BYTES  # the object ends with it
+        self[key] = found = id(encoded) + type(encoded).__basicsize__ - _MAP_BYTES  # the object ends with it
         return found
 
 
 class DirectStart:
     """The driver copies the parameters before it returns, also into a graph."""
 
-    def __init__(self, compiled: Any, function: int, arguments: tuple[Any, ...], grid: Sequence[int]) -> None:
+    def __init__(self, compiled: Any, function: int, arguments: tuple[Any, ...]) -> None:
         metadata = compiled.metadata
         parameters: list[Any] = []
         _flatten(tuple(compiled.src.signature.values()), arguments, parameters)
@@ -123,31 +125,39 @@ class DirectStart:
         self._table = memoryview(table := (c_uint64 * count)(*range(first, first + 8 * count, 8))).cast("B").cast("Q")
         self._pointers: list[tuple[int, int]] = []
         self._numbers: list[tuple[Any, int, int]] = []
-        self._descriptors: list[tuple[int, int, _Maps]] = []
+        self._descriptors: list[tuple[int, int, bool, _Maps]] = []
+        self._rows = [slot for slot, each in enumerate(parameters) if isinstance(each, Rows)]
+        self._size = 0, 0  # the latest call's rows and programs
         for slot, each in enumerate(parameters):
             if isinstance(each, int):
                 self._values[slot] = each
             elif isinstance(each, Pointer):
                 self._pointers.append((slot, each.place))
             elif isinstance(each, Descriptor):
-                self._descriptors.append((slot, each.base.place, _Maps(each, next(encodings))))
+                has_rows = Rows in map(type, each.shape)
+                self._descriptors.append((slot, each.base.place, has_rows, _Maps(each, next(encodings))))
             elif isinstance(each, Number):
                 cells, index = (self._floats, 2 * slot) if each.dtype.is_floating_point else (self._values, slot)
                 self._numbers.append((cells, index, each.place))
             else:
                 self._floats[2 * slot] = each
-        self._config = _config(metadata, grid)
+        self._config = _config(metadata)
+        self._cluster = metadata.num_ctas
         self._launch, self._given = _library().cuLaunchKernelEx, (byref(self._config), c_void_p(function), table, None)
         self._device, self._stream = driver.active.get_current_device(), driver.active.get_current_stream
         self._lock = Lock()
 
-    def __call__(self, tensors: Sequence[Tensor]) -> None:
+    def __call__(self, tensors: Sequence[Tensor], rows: int, programs: int) -> None:
         values, table = self._values, self._table
         with self._lock:
+            if self._size != (rows, programs):
+                self._size, self._config.grid[0] = (rows, programs), programs * self._cluster
+                for slot in self._rows:
+                    values[slot] = rows
             for slot, place in self._pointers:
                 values[slot] = tensors[place].data_ptr()
-            for slot, place, maps in self._descriptors:
-                table[slot] = maps[tensors[place].data_ptr()]
+            for slot, place, has_rows, maps in self._descriptors:
+                table[slot] = maps[tensors[place].data_ptr(), has_rows and rows]
             for cells, slot, place in self._numbers:
                 cells[slot] = tensors[place].item()
             self._config.stream = self._stream(self._device)
@@ -168,10 +178,10 @@ def _flatten(kinds: tuple[Any, ...], arguments: tuple[Any, ...], parameters: lis
             parameters.append(each)
 
 
-def _config(metadata: Any, grid: Sequence[int]) -> _Config:
+def _config(metadata: Any) -> _Config:
     cluster = metadata.num_ctas
     asked: list[Any] = [(_CLUSTER, 0, (cluster, 1, 1)), (_SCHEDULING, 0, (_SPREAD,))] * (cluster > 1)
     asked += [(_OVERLAPS, 0, (1,))] * metadata.launch_pdl + [(_COOPERATIVE, 0, (1,))] * metadata.launch_cooperative_grid
     block = metadata.num_warps * metadata.target.warp_size, 1, 1
     attributes = (_Attribute * len(asked))(*asked)
-    return _Config((grid[0] * cluster, *grid[1:]), block, metadata.shared, None, attributes, len(asked))
+    return _Config((0, 1, 1), block, metadata.shared, None, attributes, len(asked))

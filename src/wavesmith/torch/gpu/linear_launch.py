@@ -15,7 +15,7 @@ from wavesmith.torch.factors import factors_of
 from wavesmith.torch.gpu import kernels
 from wavesmith.torch.gpu.arguments import Descriptor, Pointer
 from wavesmith.torch.gpu.compiled import properties_of_device
-from wavesmith.torch.gpu.launches import Job, Launch
+from wavesmith.torch.gpu.launches import Binding, Job, Launch
 from wavesmith.torch.gpu.layout import cdiv, expert_stride, has_result_rows
 from wavesmith.torch.gpu.multiplying import Matrix, Multiply, Strides
 from wavesmith.torch.gpu.passes import Holding, returned_results
@@ -27,6 +27,8 @@ _MOST_IMPRECISE = 128  # fp8 products that Hopper may sum in fewer bits than f32
 
 
 class LinearLaunch(Launch):
+    lends = False  # its tiles multiply with different instructions
+
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job)
         operation, product, columns = job.operation, job.operation.product, self.layout.columns
@@ -68,7 +70,7 @@ class LinearLaunch(Launch):
         )
         self.compiled = self._compile(kernels.linear, arguments, **matrix_options(product.dtypes, operation.target))
         resident = properties_of_device()["multiprocessor_count"] * tile.per_multiprocessor
-        self.starts = [self.compiled.bound(arguments, min(down * cdiv(columns, tile.columns // (1 + gated)), resident))]
+        self._bind(Binding(self.compiled.bound(arguments), down, cdiv(columns, tile.columns // (1 + gated)), resident))
 
     def _step_of(self, product: Product, a: Tensor) -> int:
         """In elements of K. It is within one group that has an f32 scale, and holds whole groups of any other kind."""
@@ -103,7 +105,7 @@ class LinearLaunch(Launch):
             return []
         a, *weights = (codes for codes, _ in factors_of(operation, job.tensors).matrices)
         depth, (a_row,) = a.shape[-1], self._leading["a"] or (0,)
-        views = [([rows, depth], [a_row if rows > 1 else depth, a.stride(-1)], [self.tile.rows, step])]
+        views = [([self._rows, depth], [a_row if rows > 1 else depth, a.stride(-1)], [self.tile.rows, step])]
         for w in weights:
             row, along = w.stride()[-2:]
             if len(operation.products) > len(weights):
@@ -119,7 +121,7 @@ class LinearLaunch(Launch):
         sinks: list[Descriptor | None] = [None, None]
         for number, result in enumerate(job.results[: 0 if self._batches else returned_results(job.operation)]):
             length, width = result.shape[-1], self._width // job.operation.outputs[number].extent.columns
-            view = [self.layout.rows, length], [length, 1], [self.tile.rows, width]
+            view = [self._rows, length], [length, 1], [self.tile.rows, width]
             if (sink := Descriptor(self.pointers[len(job.tensors) + number], *view)).fits:
                 sinks[number] = sink
         return sinks

@@ -1,152 +1,88 @@
-"""The GPU path. The first call with a layout checks, compiles and tunes; later ones only allocate and launch."""
+"""The GPU path. The first call with a layout checks, compiles and tunes; later ones only allocate and launch.
 
+Layouts that differ only in their number of rows are a family. A new member takes the plan of one with nearly as many
+rows, which has the same tile. Failing that, its first call borrows another tile's, and only a second call waits for
+its own: a tile takes a second to compile, and many sizes never come again.
+"""
+
+import math
 from collections.abc import Hashable, Sequence
-from itertools import starmap
 from threading import Lock
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
-from torch.cuda import _exchange_device, _maybe_exchange_device
 
-from wavesmith.language.operation import SEED
-from wavesmith.language.shapes import ALL, ROW, Shape
-from wavesmith.language.split import LENGTH, Piece, split
-from wavesmith.language.tensors import UNDIVIDED
-from wavesmith.torch.call import DTYPES, Call
+from wavesmith.torch.call import Call
 from wavesmith.torch.definition import load
-from wavesmith.torch.factors import factor_names, is_per_expert
-from wavesmith.torch.gpu import tiles
 from wavesmith.torch.gpu.arguments import ALIGNMENT
-from wavesmith.torch.gpu.choosing import linear_launch
+from wavesmith.torch.gpu.choosing import rounded_rows
 from wavesmith.torch.gpu.compiled import look_ahead
 from wavesmith.torch.gpu.detours import Plan, detour
-from wavesmith.torch.gpu.expert_kernels import Clearing
-from wavesmith.torch.gpu.launches import ElementwiseLaunch, Job, Launch, traffic
+from wavesmith.torch.gpu.pieces import Pieces
+
+Family: TypeAlias = dict[int, Pieces]  # by rounded rows
 
 _MAX_PLANS = 4096
-_PLANS: dict[Hashable, Plan] = {}
+_PLANS: dict[Hashable, Plan | None] = {}  # None once a layout has borrowed
+_FAMILIES: dict[Hashable, Family] = {}
 _PLANNING = Lock()  # or threads would time their tiles against each other
 
 
 def run(definition: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    return planned(definition, tensors)(tensors)
+    return planned(definition, tensors)[0](tensors)
 
 
-def planned(definition: str, tensors: Sequence[Tensor]) -> Plan:
-    key = (definition, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % ALIGNMENT) for t in tensors])
-    if plan := _PLANS.get(key):
-        return plan
+def planned(definition: str, tensors: Sequence[Tensor]) -> tuple[Plan, bool]:
+    """Also whether later calls may use it."""
+    layouts = [(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % ALIGNMENT) for t in tensors]
+    if plan := _PLANS.get(key := (definition, *layouts)):
+        return plan, True
     with _PLANNING:
-        if key not in _PLANS:
-            if len(_PLANS) >= _MAX_PLANS:
-                _PLANS.clear()
+        if plan := _PLANS.get(key):
+            return plan, True
+        if len(_PLANS) >= _MAX_PLANS:
+            forget()
+        leading, family = tensors[0].shape[:-1], _family(definition, tensors, layouts)
+        rows = leading.numel()
+        if (near := family.get(rounded_rows(rows))) and rows <= near.most_rows:
+            plan = near.resized(leading)
+        elif key not in _PLANS and (lender := _lender(family, rows)):
+            _PLANS[key] = None
+            return lender.resized(leading), False
+        else:
             look_ahead()
             call = Call(load(definition), tensors)
-            _PLANS[key] = detour(call, run) or Pieces(call)
-        return _PLANS[key]
+            plan = detour(call, run) or Pieces(call)
+            if isinstance(plan, Pieces) and plan.most_rows and call.shape[:-1] == leading:
+                family[rounded_rows(rows)] = plan
+        _PLANS[key] = plan
+        return plan, True
 
 
-class Pieces:
-    """The launches of one call, and the tensors that each takes: the call's own, its results, and workspace.
-
-    Of a call's tensors it reads only the addresses, or the values of those on the CPU. It keeps none.
-    """
-
-    def __init__(self, call: Call) -> None:
-        operation, definition, self.device = call.operation, call.definition, call.device
-        self._index = -1 if call.device.index is None else call.device.index
-        self._results, self._amax, self._parts = len(operation.results), bool(operation.amax), UNDIVIDED
-        pieces, workspace = split(operation, _sees_whole_rows(call))
-        self._workspace = {each.name: each for each in workspace}
-        names = [
-            *(f"the.{name}" for name in factor_names(operation)),
-            *(each.name for each in operation.inputs.values()),
-            *map(_of_scalar, (*definition.operands[len(operation.inputs) :], LENGTH)),
-            *(each.name for each in operation.results),
-        ]
-        self._length = torch.tensor(call.shape[-1:] or [1], dtype=torch.int32, device="cpu")[0]
-        self._places = {name: place for place, name in enumerate(names)}
-        made = call.allocate()
-        self._layouts = [_layout(each) for each in made]
-        # Inductor's own way to allocate, on the current device. torch.empty_strided takes three times as long.
-        self._empty = getattr(torch._C._dynamo.guards, f"_empty_strided_{self.device.type}")  # noqa: SLF001
-        self._launches: list[tuple[Launch | Clearing, list[int], list[int]]] = []
-        with torch.cuda.device(self._index):
-            torch.cuda.set_device(self._index)
-            tensors = [*call.tensors, self._length, *made]
-            for piece in pieces:
-                self._add(piece, call, tensors)
-            if operation.grouped:
-                ends, writes = self._places["the.ends"], [self._places[each.name] for each in operation.results]
-                writes = writes[: len(writes) - self._amax]
-                self._launches.append((Clearing(tensors[ends], [tensors[n] for n in writes]), [ends], writes))
-
-    def _add(self, piece: Piece, call: Call, tensors: list[Tensor]) -> None:
-        """`tensors` gains the piece's workspace."""
-        operation, shape = piece.operation, piece.shape(call.shape, self._parts, call.given)
-        scalars = [*(each.attr for each in operation.program.scalars), *[SEED] * operation.program.stochastic]
-        reads = [
-            *(f"the.{name}" for name in factor_names(operation)),
-            *(piece.reads[name] for name in operation.inputs),
-            *map(_of_scalar, scalars),
-        ]
-        given = [tensors[self._places[name]] for name in reads]
-        for number, name in enumerate(operation.inputs, len(factor_names(operation))):
-            given[number] = _to_broadcast(given[number], piece, name, shape, piece.reads[name] in self._workspace)
-        fresh = [self._workspace[name] for name in piece.writes if name in self._workspace]
-        for each in fresh:
-            self._places[each.name] = len(tensors)
-            tensors.append(torch.empty(each.shape(call.shape, call.given), dtype=DTYPES[each.fmt], device=self.device))
-        writes = [self._places[name] for name in piece.writes]
-        job = Job(operation, shape, given, [tensors[place] for place in writes], self.device, call.pairs)
-        launch = linear_launch(job) if operation.products else ElementwiseLaunch(job)
-        for each in fresh:
-            if each.partial:
-                axis = "of_row" if each.extent == ROW else "of_column"
-                self._parts = self._parts._replace(**{axis: getattr(launch.parts, axis)})
-            made = tensors[self._places[each.name]].resize_(each.shape(call.shape, call.given, self._parts))
-            self._layouts.append(_layout(made))
-        self._launches.append((launch, [self._places[name] for name in reads], writes))
-
-    def __call__(self, given: Sequence[Tensor]) -> list[Tensor]:
-        before = _exchange_device(self._index)
-        try:
-            torch.cuda.set_device(self._index)  # only this gives a new thread its context
-            made = list(starmap(self._empty, self._layouts))
-            tensors, results = [*given, self._length, *made], made[: self._results]
-            if self._amax:
-                results[-1].zero_()
-            for launch, reads, writes in self._launches:
-                launch([tensors[place] for place in reads], [tensors[place] for place in writes])
-        finally:
-            if before != self._index:
-                _maybe_exchange_device(before)
-        return results
+def forget() -> None:
+    _PLANS.clear()
+    _FAMILIES.clear()
 
 
-def _of_scalar(name: str) -> str:
-    """A user may name one as we name a tensor."""
-    return f"scalar.{name}"
+def _family(definition: str, tensors: Sequence[Tensor], layouts: Sequence[tuple[object, ...]]) -> Family:
+    """One of its own, unless each tensor has either all the rows, evenly spaced, or one that they share."""
+    leading, factors, kinds = tensors[0].shape[:-1], len(load(definition).factors), list(layouts)
+    rows = leading.numel()
+    for place, each in enumerate(tensors):
+        own = each.shape[:-1]
+        if 0 < place < factors:
+            continue
+        if own and own.numel() == rows > 0 and own == leading[-len(own) :] and (len(own) == 1 or each.is_contiguous()):
+            kinds[place] = len(own), each.shape[-1], len(own) == 1 and each.stride(), *layouts[place][2:]
+        elif own.numel() != 1 or not place:
+            return {}
+    return _FAMILIES.setdefault((definition, *kinds), {})
 
 
-def _layout(tensor: Tensor) -> tuple[Shape, Shape, torch.dtype]:
-    return tuple(tensor.shape), tensor.stride(), tensor.dtype
-
-
-def _sees_whole_rows(call: Call) -> bool:
-    operation, columns = call.operation, (call.shape or (1,))[-1]
-    if operation.products or (operation.quantizer and operation.quantizer.extent.rows > 1):
-        return False
-    return columns <= tiles.row_tile(columns, traffic(operation), operation.group, call.target).columns
-
-
-def _to_broadcast(tensor: Tensor, piece: Piece, name: str, shape: Shape, is_workspace: bool) -> Tensor:
-    """Workspace is dense, and is read in the piece's shape. An operand may have more axes of 1 than the piece."""
-    if is_per_expert(piece.operation, tensor.shape):
-        return tensor
-    if not is_workspace:
-        return tensor[(0,) * (tensor.dim() - max(len(shape), name in piece.operation.tables))]
-    extent = piece.operation.extent_of(name)
-    *batches, m, n = (1,) * (2 - len(shape)) + shape
-    last = [1 if extent.rows == ALL else m, 1 if extent.columns == ALL else n][2 - min(len(shape), 2) :]
-    return tensor.view(*batches if tensor.numel() > torch.Size(last).numel() else (), *last)
+def _lender(family: Family, rows: int) -> Pieces | None:
+    """A graph that is being captured will run again."""
+    able = [own for own, each in family.items() if each.lends and rows <= each.most_rows]
+    if not able or torch.cuda.is_current_stream_capturing():
+        return None
+    return family[min(able, key=lambda own: abs(math.log(own / rows)))]

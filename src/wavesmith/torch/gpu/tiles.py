@@ -1,14 +1,15 @@
-"""The tiles that kernels may use."""
+"""The tiles that kernels may use, and their limits. It needs no Triton, so that models/ can weigh them."""
 
 from typing import NamedTuple
 
 from wavesmith.language.shapes import Extent
 from wavesmith.targets import Target
 from wavesmith.torch.gpu.layout import cdiv, next_power_of_2
-from wavesmith.torch.gpu.support import uses_matrix_unit
 
 ELEMENTWISE_THREADS = 256
 NARROWEST = 8  # columns: what one block of assembly may take
+MOST_READ, MOST_WRITTEN = 2, 3  # matrices that Hopper's epilogue moves through the copy engine
+_WIDEST_PAIR = 256
 
 
 class Tile(NamedTuple):
@@ -26,6 +27,11 @@ class Tile(NamedTuple):
     fenced: bool = False
     late: bool = False  # see Holding
     registers: int = 0  # the most for a thread
+
+    @property
+    def is_trimmed(self) -> bool:
+        """See hopper/trimming.py."""
+        return self.columns != next_power_of_2(self.columns)
 
 
 class Traffic(NamedTuple):
@@ -111,15 +117,19 @@ _NVIDIA = [
     Tile(64, 32, 256, 4, 4, per_multiprocessor=2),
 ]
 HOPPER_TILES = (
+    Tile(128, 256, 128, 4, 4, teams=2, paired=True),
+    Tile(128, 192, 128, 4, 4, teams=2, takes_turns=True, paired=True),
     Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True, paired=True),
     Tile(128, 128, 128, 4, 6, teams=2, takes_turns=True),
     Tile(128, 128, 128, 4, 5, teams=2, takes_turns=True),  # it leaves room for wider epilogues
-    Tile(128, 128, 128, 4, 6, teams=2),
     Tile(128, 128, 256, 4, 3, teams=2),  # for fp8 whose sums are promoted
+    *(Tile(128, columns, 128, 4, 4, teams=2) for columns in (256, 224, 192, 160)),
     Tile(128, 256, 128, 4, 3, teams=2),  # for rope on heads of 256
+    *(Tile(128, columns, 128, 4, 6, teams=2) for columns in (128, 96, 80)),
     Tile(128, 64, 128, 4, 8, teams=2),
+    Tile(64, 224, 128, 4, 5, teams=1),
     Tile(64, 128, 256, 4, 4, teams=1),
-    Tile(64, 64, 256, 4, 6, teams=1),
+    *(Tile(64, columns, 256, 4, 6, teams=1) for columns in (64, 48)),
     Tile(64, 32, 256, 4, 8, teams=1),
 )
 _AMD = [
@@ -130,15 +140,20 @@ _AMD = [
 ]
 
 
-def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target: Target) -> list[Tile]:
-    """The tiles that suit the portable linear."""
+def linear_tiles(rows: int, element_bytes: int, gated: bool, group: int, target: Target, is_slow: bool) -> list[Tile]:
+    """For the portable linear. Without a matrix unit it `is_slow`, and a large tile takes minutes to compile."""
     tiles = _FEW_ROWS if rows <= 32 else _AMD if target.is_amd else _NVIDIA
     if target.is_amd:  # deeper pipelines do not fit the LDS
         tiles = [tile._replace(stages=2) for tile in tiles]
     has_more_accumulators = element_bytes > 2 or (element_bytes == 1 and not target.is_amd)  # wider or second ones
-    if has_more_accumulators or not uses_matrix_unit(target):  # without it, a large tile takes minutes to compile
+    if has_more_accumulators or is_slow:
         tiles = [tile for tile in tiles if tile.rows * tile.columns <= 2048 * tile.warps]
     return [t for t in tiles if not (gated and t.halves) and t.columns // (1 + (gated or t.halves)) >= group]
+
+
+def holds_pairs(width: int, head: int) -> bool:
+    """Whether a linear's tile can exchange rope's pairs, which lie half of `width` columns apart."""
+    return _WIDEST_PAIR % width == 0 and head % width == 0
 
 
 def last_resort(element_bytes: int, rows: int) -> Tile:

@@ -13,6 +13,7 @@ from torch import nn
 
 from wavesmith.errors import Error
 from wavesmith.torch.models.report import Explanation, Note
+from wavesmith.torch.shortcut import gpu
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
@@ -24,6 +25,9 @@ def optimize(model: Model, **options: Any) -> Model:
     """Compiles a module in place and returns it, or returns a compiled function. The options are torch.compile's."""
     if "backend" in options:
         raise Error("optimize is itself a backend of torch.compile; leave `backend` out")
+    if torch.cuda.is_initialized():
+        gpu().look_ahead()
+    _backend()  # torch.compile too imports Inductor now, and not in the first call
     compiled = torch.compile(_caller(model), backend=backend, **options)
     if not isinstance(model, nn.Module):
         return wraps(model)(lambda *args, **named: compiled(*args, **named))  # type: ignore[return-value]

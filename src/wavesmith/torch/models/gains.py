@@ -7,16 +7,19 @@ that is being compiled. An operator is right for any others, so no decision need
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wavesmith.torch.gpu.estimates import Load, waste
+from wavesmith.torch.gpu.tiles import MOST_READ, MOST_WRITTEN
+
 BYTES_A_SECOND = 3.0e12  # a device copy
 FLOPS = 670e12  # cuBLAS in bf16
 LAUNCH = 2e-6  # seconds that even the smallest kernel adds
 WAIT = 1e-4  # seconds for which a GPU stands idle once the host has waited for it
 MULTIPROCESSORS = 132
-MOST_READ, MOST_WRITTEN = 2, 3  # matrices that an epilogue moves while the next tile is multiplied
-UNSTAGED = 0.15  # with more, our product's extra time, as a share of cuBLAS's
-POWER = 0.025  # the same for any product that is long enough to meet the card's power limit
+UNSTAGED = 0.15  # with more matrices than the copy engine moves, our product's extra time, as a share of cuBLAS's
+POWER = 0.025  # the same for narrow tiles, in a product that is large enough to meet the card's power limit
 MANY_ROWS = 1024  # from which one does
 USUAL_WASTE = 0.15  # what cuBLAS, with its tiles of more sizes, wastes too
+LONG_WASTE = 0.02  # the same in a long product, where wider tiles are to be had
 FELT_WASTE = 0.65  # the share of any further waste that shows in our time
 SHORTEST = 8e-6  # seconds of multiplying. In less, latency hides that waste
 SPARE_TIME = 2  # a product's time over that of its epilogue's traffic
@@ -32,6 +35,7 @@ class Work(NamedTuple):
     k: int = 0  # 0 if it has no product
     itemsize: int = 2  # of the factors
     is_gated: bool = False
+    is_transposed: bool = False  # w
     is_grouped: bool = False  # PyTorch's kernel for experts then stands for cuBLAS, and its tiles waste as much as ours
     has_aligned_factors: bool = True  # each of their rows starts at a multiple of 16 bytes
     has_aligned_results: bool = True
@@ -49,15 +53,17 @@ class Work(NamedTuple):
 
 
 def extra_time(work: Work) -> float:
-    """Our product's, over cuBLAS's, in seconds."""
+    """Our product's, over cuBLAS's, in seconds. It may be negative."""
     if (time := work.flops / FLOPS) < SHORTEST:
         return 0
-    from wavesmith.torch.gpu.estimates import Load, waste  # it needs Triton, which the CPU does not
-
     load = Load(work.m, work.n * (1 + work.is_gated), work.k * work.itemsize, work.itemsize, MULTIPROCESSORS)
+    load = load._replace(is_transposed=work.is_transposed, is_ragged=work.is_grouped)
     is_staged = work.read <= MOST_READ and work.written <= MOST_WRITTEN
     wasted = 0 if work.is_grouped else max(waste(load) - USUAL_WASTE, 0)
-    return time * (FELT_WASTE * wasted + POWER * (work.m >= MANY_ROWS) + UNSTAGED * (not is_staged))
+    share = FELT_WASTE * wasted + POWER * (work.m >= MANY_ROWS)
+    if load.is_long:
+        share = min(share, FELT_WASTE * (waste(load) - LONG_WASTE))
+    return time * (share + UNSTAGED * (not is_staged))
 
 
 def gain(work: Work) -> float:

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Node
 
 from wavesmith.language.shapes import COLUMN, ROW
+from wavesmith.torch.gpu.tiles import holds_pairs
 from wavesmith.torch.models import gains
 from wavesmith.torch.models.gains import Work
 from wavesmith.torch.models.nodes import count, is_one, shape, value
@@ -14,7 +15,7 @@ from wavesmith.torch.models.regions import Region
 from wavesmith.torch.models.steps import Kind, Part, Step
 
 ALIGNMENT = 16  # bytes
-_TILED_HEADS = 16, 32, 64, 128, 256
+_FEWEST_TURNED = 16  # features. Hopper's kernel takes no fewer
 
 
 def work_of(match: Match) -> Work:
@@ -35,7 +36,8 @@ def _with_product(work: Work, match: Match) -> Work:
     lifted, region, first = match.lifted, match.lifted.region, match.products[0]
     factors = [first.a, *(each.b for each in match.products)]
     copied = [each for each in factors if not is_strided_once(each)]
-    is_scattered = lifted.interleaved and is_one(value(first.b).stride(-1))  # neither axis of a side is contiguous
+    is_transposed = is_one(value(first.b).stride(-1))
+    is_scattered = lifted.interleaved and is_transposed  # neither axis of a side is contiguous
     saved = launches = 0
     if any(not step.is_view for step in region.steps.values()):  # cuBLAS adds a bias itself
         # A fused product is not read back, nor written unless it is kept. A result may have to be read back instead.
@@ -49,6 +51,7 @@ def _with_product(work: Work, match: Match) -> Work:
         k=count(shape(first.a)[1]),
         itemsize=value(first.a).itemsize,
         is_gated=len(region.sources) > 1,
+        is_transposed=is_transposed,
         is_grouped=bool(first.ends),
         has_aligned_factors=all(_is_aligned(each) for each in factors if each not in copied) and not is_scattered,
         has_aligned_results=all(work.n * value(each).itemsize % ALIGNMENT == 0 for each in lifted.written),
@@ -68,7 +71,7 @@ def _is_tiled(turn: Step) -> bool:
     table = turn.operands[1]
     assert isinstance(table, Part)
     turned = 2 * (len(range(*table.columns)) if table.columns else count(shape(table.node)[-1]))
-    return turned in _TILED_HEADS and shape(turn.inputs[0])[-1] % turned == 0
+    return turned >= _FEWEST_TURNED and holds_pairs(turned, count(shape(turn.inputs[0])[-1]))
 
 
 def best(found: Sequence[Match]) -> Match:

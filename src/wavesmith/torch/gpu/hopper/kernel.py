@@ -16,6 +16,8 @@ from wavesmith.torch.gpu.primitives import Work
 def linear(
     work: "Work",
     a: gl.tensor,
+    short0: gl.tensor,
+    short1: gl.tensor,
     w: gl.tensor,
     up: gl.tensor,
     source0: gl.tensor,
@@ -29,17 +31,18 @@ def linear(
 ) -> None:
     """Persistent. From `a` to `sink2` are descriptors, or None: Triton takes none in a tuple."""
     steps: gl.constexpr = how.stages * how.steps
-    blocks: gl.constexpr = steps * how.rows * how.step // a.block_type.numel
+    strips: gl.constexpr = steps * how.width * how.step // w.block_type.numel
     full, empty = barriers(how.stages, (1, how.shares * (2 if how.paired else 1)))
     ring = Ring(
-        gl.allocate_shared_memory(a.dtype, [blocks] + a.block_type.shape, a.layout),  # noqa: RUF005
-        gl.allocate_shared_memory(w.dtype, [steps * how.parts] + w.block_type.shape, w.layout),  # noqa: RUF005
+        gl.allocate_shared_memory(a.dtype, [steps * how.shares] + a.block_type.shape, a.layout),  # noqa: RUF005
+        gl.allocate_shared_memory(w.dtype, [strips] + w.block_type.shape, w.layout),  # noqa: RUF005
         full,
         empty,
         (_floats(steps * how.shares, how.height), _floats(steps * how.sides, 1)) if len(scales) > 0 else (),
     )
     turns = barriers(2, (1,)) if how.teams > how.shares else ()
-    weights, sources = _present(w) + _present(up), _present(source0) + _present(source1)
+    lefts, weights = _present(short0) + _present(short1) + _present(a), _present(w) + _present(up)
+    sources = _present(source0) + _present(source1)
     sinks = _present(sink0) + _present(sink1) + _present(sink2)
     first = make_staging(sources, sinks)
     if how.teams == 2:
@@ -53,7 +56,7 @@ def linear(
             [
                 (multiply, (0, ring, turns, first, work, code, how)),
                 (multiply, (1, ring, turns, second, work, code, how)),
-                (load, (a, weights, scales, ring, work, code, how)),
+                (load, (lefts, weights, scales, ring, work, code, how)),
                 (meet, ()),  # the warps that only fill the loader's group of four
                 (meet, ()),
             ],
@@ -65,14 +68,17 @@ def linear(
             [
                 (multiply, (0, ring, turns, first, work, code, how)),
                 (multiply, (1, ring, turns, second, work, code, how)),
-                (load, (a, weights, scales, ring, work, code, how)),
+                (load, (lefts, weights, scales, ring, work, code, how)),
             ],
             [4, 1],
             [232, 40],
         )
     else:
         gl.warp_specialize(
-            [(multiply, (0, ring, turns, first, work, code, how)), (load, (a, weights, scales, ring, work, code, how))],
+            [
+                (multiply, (0, ring, turns, first, work, code, how)),
+                (load, (lefts, weights, scales, ring, work, code, how)),
+            ],
             [1],
             [40],
         )

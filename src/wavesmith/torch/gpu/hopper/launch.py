@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -11,19 +11,29 @@ from wavesmith.language.product import Product
 from wavesmith.language.tensors import Parts
 from wavesmith.torch.gpu.arguments import Descriptor
 from wavesmith.torch.gpu.compiled import properties_of_device
-from wavesmith.torch.gpu.hopper import kernel, pairing
+from wavesmith.torch.gpu.hopper import kernel, pairing, trimming
 from wavesmith.torch.gpu.hopper.matrices import SWIZZLE, Blocks, Stack, described, factor
 from wavesmith.torch.gpu.hopper.shared import SCALED_ROWS, Pipeline, Scales
-from wavesmith.torch.gpu.launches import Job, Launch, Unaligned
-from wavesmith.torch.gpu.layout import cdiv, expert_stride
+from wavesmith.torch.gpu.launches import Binding, Job, Launch, Unaligned
+from wavesmith.torch.gpu.layout import cdiv, expert_stride, next_power_of_2
 from wavesmith.torch.gpu.passes import Holding, returned_results
-from wavesmith.torch.gpu.tiles import Tile
+from wavesmith.torch.gpu.tiles import MOST_READ, MOST_WRITTEN, Tile
 
 _PIECE_ROWS, _NARROWEST_PIECE, _WIDEST_PIECE = 64, 32, 128
-_SHORT = (8, 1), (16, 3)  # for an a of few rows: those of a copy, and the most copies
-_SOURCES, _SINKS = 2, 3
+_SHORT = {8: 1, 16: 3}  # for an a of few rows: those of a copy, and the most copies
 _SPARE = 512  # bytes of shared memory, for barriers and the roles' arguments
 _ACROSS_LANES = 2, 4  # pairs of rope in a head, whose partners another thread holds
+
+
+class _Revision(NamedTuple):
+    """Of the PTX."""
+
+    paired: bool
+    trimmed_to: int
+
+    def __call__(self, ptx: str) -> str:
+        ptx = pairing.revised(ptx) if self.paired else ptx
+        return trimming.revised(ptx, self.trimmed_to) if self.trimmed_to else ptx
 
 
 class HopperLaunch(Launch):
@@ -45,7 +55,8 @@ class HopperLaunch(Launch):
         shares, steps = 1 if tile.takes_turns else tile.teams, tile.depth // SWIZZLE
         self._height, self._step = tile.rows // shares, SWIZZLE // size
 
-        (a, copies), weights = self._a(job.tensors[0]), self._weights(job, product)
+        a, weights = self._a(job.tensors[0], self._height), self._weights(job, product)
+        short = _SHORT if tile.teams == 1 and not a.transposed else {}
         staged, sunk = self._staged(job), self._sunk(job)
         piece = self._piece([*(self._first + number for number in staged), *sunk], narrowest)
         width, bands = tile.columns // self._sides, cdiv(job.height, high)
@@ -58,12 +69,12 @@ class HopperLaunch(Launch):
             teams=tile.teams,
             shares=shares,
             height=self._height,
-            width=tile.columns,
+            width=next_power_of_2(tile.columns),
             rows=tile.rows,
             columns=width,
             batched=self._batched,
             stacked=self._batched or operation.grouped,
-            copies=copies,
+            copies=(*short.values(), 1),
             retreats=self._can_retreat(a),
             parts=self._parts,
             sides=self._sides,
@@ -79,19 +90,20 @@ class HopperLaunch(Launch):
         arguments = (
             self._work(),
             a.descriptor,
+            *_padded([self._a(job.tensors[0], height).descriptor for height in short], len(_SHORT)),
             *_padded([each.descriptor for each in weights], 2),
-            *_padded([self._box(self._first + number, piece) for number in staged], _SOURCES),
-            *_padded([self._box(place, piece) for place in sunk], _SINKS),
+            *_padded([self._box(self._first + number, piece) for number in staged], MOST_READ),
+            *_padded([self._box(place, piece) for place in sunk], MOST_WRITTEN),
             self._scales(job, product) if product.is_scaled else (),
-            self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=_SINKS)),
+            self._code(_PIECE_ROWS, piece, Holding(self._repeated, returns=MOST_WRITTEN)),
             pipeline,
         )
         self.parts = Parts(cdiv(columns, piece), bands * high // _PIECE_ROWS)
         resident = properties_of_device()["multiprocessor_count"]
-        self.compiled = self._compile(kernel.linear, arguments, revise=pairing.revised if tile.paired else None)
-        self.starts = [
-            self.compiled.bound(arguments, programs * min(down * cdiv(columns, width), resident // programs))
-        ]
+        revision = _Revision(tile.paired, tile.columns * tile.is_trimmed)
+        self.compiled = self._compile(kernel.linear, arguments, revise=revision if any(revision) else None)
+        self._bind(Binding(self.compiled.bound(arguments), down, cdiv(columns, width), resident // programs, programs))
+        self.lends = not any(each.partial for each in operation.outputs)
 
     def _can_retreat(self, a: Blocks) -> bool:
         """A column's sum would count the repeated rows twice, and a copy must start at a multiple of 16 bytes."""
@@ -115,13 +127,10 @@ class HopperLaunch(Launch):
             raise Unaligned
         return Stack(self._batches or 1, stride)
 
-    def _a(self, a: Tensor) -> tuple[Blocks, int]:
-        """Also the most copies that a team's rows take."""
-        rows, depth = self.layout.rows, a.shape[-1]
-        is_cut = a.stride(-1) == 1 and self.tile.teams == 1
-        block, copies = next((each for each in _SHORT if is_cut and rows <= math.prod(each)), (self._height, 1))
+    def _a(self, a: Tensor, height: int) -> Blocks:
+        rows, depth = self._rows, a.shape[-1]
         strides = [self._row_stride(self._leading["a"]) if rows > 1 else depth, a.stride(-1)]
-        return factor(self.pointers[0], [rows, depth], strides, [block, self._step]), copies
+        return factor(self.pointers[0], [rows, depth], strides, [height, self._step])
 
     def _weights(self, job: Job, product: Product) -> list[Blocks]:
         """One, or the gate's and the up's."""
@@ -160,11 +169,11 @@ class HopperLaunch(Launch):
     def _staged(self, job: Job) -> tuple[int, ...]:
         """The numbers of the operands that the copy engine brings."""
         matrices = [n for n, name in enumerate(job.operation.inputs) if name not in job.operation.tables]
-        return tuple(n for n in matrices if self._has_box(self._first + n))[:_SOURCES]
+        return tuple(n for n in matrices if self._has_box(self._first + n))[:MOST_READ]
 
     def _sunk(self, job: Job) -> list[int]:
         """The places of the results that it takes away."""
-        places = [self._count + number for number in range(returned_results(job.operation, _SINKS))]
+        places = [self._count + number for number in range(returned_results(job.operation, MOST_WRITTEN))]
         return places[: next((n for n, place in enumerate(places) if not self._has_box(place)), len(places))]
 
     def _has_box(self, place: int) -> bool:
@@ -173,23 +182,24 @@ class HopperLaunch(Launch):
         return False
 
     def _box(self, place: int, piece: int) -> Descriptor:
-        rows, columns, _, strides = self.layout
+        _, columns, _, strides = self.layout
         down, along = columns, 1
         if place < self._count:
             steps, step = strides[place - self._first]
             down, along = self._row_stride(steps), step or 0
-        return described(self.pointers[place], [rows, columns], [down, along], [_PIECE_ROWS, piece])
+        return described(self.pointers[place], [self._rows, columns], [down, along], [_PIECE_ROWS, piece])
 
     def _piece(self, places: Sequence[int], narrowest: int) -> int:
         """The most columns for which the stages leave room."""
         tile = self.tile
         room = properties_of_device()["max_shared_mem"] - _SPARE
-        room -= tile.stages * tile.depth * (tile.rows + tile.columns + cdiv(tile.rows + 2, 32) * self._is_scaled)
+        lines = tile.rows + next_power_of_2(tile.columns) + cdiv(tile.rows + 2, 32) * self._is_scaled
+        room -= tile.stages * tile.depth * lines
         each_column = tile.teams * _PIECE_ROWS * sum(self.pointers[place].dtype.itemsize for place in places)
-        piece = min(max(_WIDEST_PIECE, narrowest), tile.columns // self._sides)
+        piece = math.gcd(max(_WIDEST_PIECE, narrowest), tile.columns // self._sides)
         while piece * each_column > room and piece > max(narrowest, _NARROWEST_PIECE):
             piece //= 2
-        if piece < narrowest or piece * each_column > room:
+        if piece < max(narrowest, 16) or piece * each_column > room:
             raise Unaligned
         return piece
 

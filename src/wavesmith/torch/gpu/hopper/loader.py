@@ -6,8 +6,16 @@ import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
-from wavesmith.torch.gpu.hopper.pairing import meet, to_both
-from wavesmith.torch.gpu.hopper.shared import SCALED_ROWS, copy_in, copy_small, own_spot, own_tiles, share_of
+from wavesmith.torch.gpu.hopper.pairing import mark, meet
+from wavesmith.torch.gpu.hopper.shared import (
+    SCALED_ROWS,
+    copy_in,
+    copy_small,
+    own_spot,
+    own_tiles,
+    reinterpreted,
+    share_of,
+)
 from wavesmith.torch.gpu.primitives import Work
 from wavesmith.torch.gpu.walking import Spot, first_cursor
 
@@ -26,11 +34,32 @@ class Ring(NamedTuple):
 
 @gluon.jit
 def load(
-    a: gl.tensor, weights: gl.tuple, scales: gl.tuple, ring: "Ring", work: "Work", code: gl.constexpr, how: gl.constexpr
+    a: gl.tuple, weights: gl.tuple, scales: gl.tuple, ring: "Ring", work: "Work", code: gl.constexpr, how: gl.constexpr
+) -> None:
+    """`a` has a descriptor for each height of copy, the lowest first. Each has a loop of its own, since one warp could
+    not choose among them in a stage's time."""
+    way = gl.to_tensor(0)
+    for lower in gl.static_range(len(a) - 1):
+        way += (work.rows > how.copies[lower] * a[lower].block_type.shape[0]).to(gl.int32)
+    for each in gl.static_range(len(a)):
+        if len(a) == 1 or way == each:
+            _fill(a[each], how.copies[each], weights, scales, ring, work, code, how)
+
+
+@gluon.jit
+def _fill(
+    a: gl.tensor,
+    most: gl.constexpr,
+    weights: gl.tuple,
+    scales: gl.tuple,
+    ring: "Ring",
+    work: "Work",
+    code: gl.constexpr,
+    how: gl.constexpr,
 ) -> None:
     of_a: gl.constexpr = how.steps * how.shares * a.block_type.nbytes
-    of_w: gl.constexpr = how.steps * how.parts * weights[0].block_type.nbytes
-    copies = (work.rows - 1) // a.block_type.shape[0] + 1 if how.copies > 1 else gl.to_tensor(1)
+    of_w: gl.constexpr = how.steps * how.sides * how.columns * how.step * a.dtype.primitive_bitwidth // 8
+    copies = (work.rows - 1) // a.block_type.shape[0] + 1 if most > 1 else gl.to_tensor(1)
     count, cursor = 0, first_cursor()
     if how.paired:
         meet()
@@ -44,12 +73,12 @@ def load(
                 for step in gl.static_range(how.steps):
                     _copy_scales(scales, first + step, slot * how.steps + step, spot, ring, code, how)
                 async_copy.mbarrier_arrive(full)
-            for number in gl.static_range(1, how.copies + 1):  # Gluon takes only a constant number of bytes
+            for number in gl.static_range(1, most + 1):  # Gluon takes only a constant number of bytes
                 mbarrier.expect(full, number * of_a + of_w, pred=copies == number)
             for step in gl.static_range(how.steps):
-                _copy_step(
-                    a, weights, copies, (first + step) * how.step, slot * how.steps + step, full, spot, ring, how
-                )
+                start, place = (first + step) * how.step, slot * how.steps + step
+                _copy_w(weights, start, place, full, spot, ring, how)
+                _copy_a(a, copies, most, start, place, full, spot, ring, how)
             count += 1
     if how.paired:  # the other program's last arrivals must find this one still there
         for later in range(how.stages):
@@ -65,10 +94,8 @@ def _emptied(count: gl.tensor, ring: "Ring", how: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _copy_step(
-    a: gl.tensor,
+def _copy_w(
     weights: gl.tuple,
-    copies: gl.tensor,
     start: gl.tensor,
     slot: gl.tensor,
     full: gl.tensor,
@@ -76,21 +103,40 @@ def _copy_step(
     ring: "Ring",
     how: gl.constexpr,
 ) -> None:
+    grain: gl.constexpr = weights[0].block_type.numel // how.step
     for part in gl.static_range(how.parts):
-        column = spot.first_column + (0 if how.sides > 1 else part * how.width // how.parts)
+        within = part * how.sides * how.columns // how.parts
+        column = spot.first_column + (0 if how.sides > 1 else within)
         place = [start, column] if how.w_transposed else [column, start]
         if how.stacked:
             place = [spot.matrix, place[0], place[1]]
-        if how.paired:
-            to_both()
         is_own = gl.program_id(0) % 2 == part if how.paired else True
-        copy_in(weights[part % how.sides], place, full, ring.rights.index(how.parts * slot + part), is_own)
+        strip = ring.rights.index(how.width // grain * slot + within // grain)
+        mark("both", how)
+        copy_in(weights[part % how.sides], place, full, strip, is_own)
+        mark("one", how)
+
+
+@gluon.jit
+def _copy_a(
+    a: gl.tensor,
+    copies: gl.tensor,
+    most: gl.constexpr,
+    start: gl.tensor,
+    slot: gl.tensor,
+    full: gl.tensor,
+    spot: "Spot",
+    ring: "Ring",
+    how: gl.constexpr,
+) -> None:
     blocks: gl.constexpr = how.height * how.step // a.block_type.numel
+    shape: gl.constexpr = [ring.lefts.shape[0] * blocks] + a.block_type.shape  # noqa: RUF005
+    lefts = reinterpreted(ring.lefts, a.dtype, shape, a.layout)
     for share in gl.static_range(how.shares):
-        for block in gl.static_range(how.copies):
+        for block in gl.static_range(most):
             row = share_of(spot, share, how).first_row + block * how.height // blocks
             place = [start, row] if how.a_transposed else [row, start]
-            copy_in(a, place, full, ring.lefts.index((how.shares * slot + share) * blocks + block), block < copies)
+            copy_in(a, place, full, lefts.index((how.shares * slot + share) * blocks + block), block < copies)
 
 
 @gluon.jit

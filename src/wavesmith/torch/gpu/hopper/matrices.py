@@ -31,10 +31,11 @@ class Blocks(NamedTuple):
 
 
 def described(base: Pointer, shape: list[int], strides: list[int], block: list[int], offset: int = 0) -> Descriptor:
-    """`offset` counts elements."""
-    size = base.dtype.itemsize
-    descriptor = Descriptor(base, shape, strides, block, _layout(block[-1], size, len(block)), offset * size)
-    if not descriptor.fits:
+    """`offset` counts elements. Triton is told of the greatest power of two that divides each side of the block."""
+    size, told = base.dtype.itemsize, [side & -side for side in block]
+    layout = _layout(told[-1], size, len(told))
+    descriptor = Descriptor(base, shape, strides, told, layout, offset * size, block[-2] // told[-2])
+    if not descriptor.fits or told[-1] != block[-1]:
         raise Unaligned
     return descriptor
 

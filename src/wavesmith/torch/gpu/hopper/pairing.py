@@ -9,13 +9,15 @@ import re
 import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 
-_NEXT = r"// wavesmith: to both(.*?)^\s*(@%p\d+) (cp\.async\.bulk\.tensor|mbarrier\.arrive)(\S*) ([^;]*);"
+_MARKED = re.compile(r"// wavesmith: to both(.*?)// wavesmith: to one", re.DOTALL)
+_SHAREABLE = re.compile(r"(@%p\d+) (cp\.async\.bulk\.tensor|mbarrier\.arrive)(\S*) ([^;]*);")
 
 
 @gluon.jit
-def to_both() -> None:
-    """Marks the next copy or arrival."""
-    gl.inline_asm_elementwise("// wavesmith: to both", "=r", [], gl.int32, False, 1)
+def mark(audience: gl.constexpr, how: gl.constexpr) -> None:
+    """Copies and arrivals go to "both" programs or to "one" from here on. Triton may make several of one copy."""
+    if how.paired:
+        gl.inline_asm_elementwise("// wavesmith: to " + audience, "=r", [], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -26,19 +28,19 @@ def meet() -> None:
 
 
 def revised(ptx: str) -> str:
-    ptx, count = re.subn(_NEXT, _for_both, ptx, flags=re.DOTALL | re.MULTILINE)
-    assert count and "wavesmith: to both" not in ptx
+    ptx, count = _MARKED.subn(lambda marked: _SHAREABLE.sub(_for_both, marked[1]), ptx)
+    assert count and "wavesmith: to" not in ptx
     return re.sub(r"^\.reqntid", ".explicitcluster\n.reqnctapercluster 2\n.reqntid", ptx, flags=re.MULTILINE)
 
 
 def _for_both(match: re.Match[str]) -> str:
-    before, guard, opcode, kinds, operands = match.groups()
+    guard, opcode, kinds, operands = match.groups()
     if opcode.startswith("cp"):
         kinds = kinds.replace("shared::cta", "shared::cluster")
-        return f"{before}{guard} {opcode}{kinds}.multicast::cluster {operands}, 3;"
+        return f"{guard} {opcode}{kinds}.multicast::cluster {operands}, 3;"
     barrier = operands[operands.index("[") + 1 : operands.index("]")]
     arrivals = (
         f"mapa.shared::cluster.u32 theirs, {barrier}, {rank}; {guard} {opcode}.shared::cluster.b64 _, [theirs];"
         for rank in range(2)
     )
-    return f"{before}{{ .reg .b32 theirs; {' '.join(arrivals)} }}"
+    return f"{{ .reg .b32 theirs; {' '.join(arrivals)} }}"

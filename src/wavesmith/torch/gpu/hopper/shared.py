@@ -40,13 +40,13 @@ class Pipeline(Constants):
     teams: int
     shares: int  # the teams that have rows of each tile. Two teams that share none take turns
     height: int  # of a team's accumulator
-    width: int
+    width: int  # a power of two; see trimming.py
     rows: int  # of a tile
     columns: int  # of the results that a tile gives
     batched: bool  # each batch has its own w
     stacked: bool  # or each expert
     # The copy engine takes three times as long over a row that is past the end. These two avoid such rows.
-    copies: int  # that bring a team's rows of a, at most. Rows that they leave unwritten give results that are not used
+    copies: tuple[int, ...]  # of each height, that may bring a team's rows. Any that they leave out are not used
     retreats: bool  # a team at the end moves up, and makes some of its neighbour's results again
     paired: bool  # two programs take tiles one above the other, and each copies half of w for both
     parts: int  # copies that bring a step of w

@@ -8,7 +8,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from wavesmith.torch.gpu.hopper.epilogue import Staging, direct_operands, epilogue, request
 from wavesmith.torch.gpu.hopper.layouts import accumulator_layout
 from wavesmith.torch.gpu.hopper.loader import Ring
-from wavesmith.torch.gpu.hopper.pairing import meet, to_both
+from wavesmith.torch.gpu.hopper.pairing import mark, meet
 from wavesmith.torch.gpu.hopper.shared import own_spot, own_tiles, reinterpreted, share_of
 from wavesmith.torch.gpu.primitives import Work
 from wavesmith.torch.gpu.walking import first_cursor
@@ -69,9 +69,9 @@ def _filled(count: gl.tensor, ring: "Ring", how: gl.constexpr) -> gl.tensor:
 
 @gluon.jit
 def _release(slot: gl.tensor, ring: "Ring", how: gl.constexpr) -> None:
-    if how.paired:
-        to_both()
+    mark("both", how)
     mbarrier.arrive(ring.empty.index(slot))
+    mark("one", how)
 
 
 @gluon.jit

@@ -8,6 +8,7 @@ from libcuda_stand_in import Recording, needs_no_driver
 from torch.testing import assert_close
 from triton_stand_in import operators_on
 
+import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import SM_90, find_target
 from wavesmith.torch import shortcut
@@ -116,6 +117,15 @@ def test_only_a_second_call_waits_for_another_tile(planning):
         is_capturing.return_value = True
         calls_of(200)["gelu"]()
         assert planning.call_count == 5
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_an_operand_that_lacks_the_new_rows_is_refused(step):
+    op, w, r = wt.linear("x + r", out="bf16"), random(N, K), random(2, 130, step * N)[..., :N]
+    with operators_on(SM_90):
+        op(random(2, 130, K), w, r=r)
+        with pytest.raises(ws.Error):
+            op(random(2, 131, K), w, r=r)
 
 
 def test_no_plan_is_resized_past_its_32_bit_offsets(planning):

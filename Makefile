@@ -42,7 +42,7 @@ manual: .venv-torch/installed
 bench: .venv/installed-dev .venv-torch/installed
 	$(BIN)/python -m bench.cycles
 	$(BIN)/python -m bench.fit
-	$(BIN)/python -m bench.output
+	$(BIN)/python -m bench.faithful
 	$(BIN)/python -m bench.mutants
 	$(BIN)/python -m bench.tool
 	$(BIN)/python -m bench.checker

@@ -1,6 +1,6 @@
 """What `precision="output"` saves, beside clang and `fast`: modelled cycles for 8 elements, setup included.
 
-python -m bench.output
+python -m bench.faithful
 """
 
 import time

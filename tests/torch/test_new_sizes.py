@@ -146,3 +146,22 @@ def test_no_bit_depends_on_the_sizes_that_came_before(case):
     for call, got in zip(calls, found, strict=True):
         afresh()
         assert_close(got, bits(call()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rows", [pytest.param(200, marks=on_gpu)])
+def test_a_graph_is_captured_after_one_call_that_borrowed(planning, rows):
+    calls_of(9000, n=2688, k=1032, device="cuda")["gelu"]()
+    call, graph = calls_of(rows, n=2688, k=1032, device="cuda")["gelu"], torch.cuda.CUDAGraph()
+    wanted = call()
+    with torch.cuda.graph(graph):
+        got = call()
+    graph.replay()
+    assert planning.call_count == 2 and torch.equal(got, wanted)
+
+
+@pytest.mark.parametrize("rows", [pytest.param(each, marks=on_gpu) for each in (1, 130)])
+def test_pairs_of_programs_lend_their_tile_to_few_rows(rows):
+    afresh()
+    calls_of(4096, n=6144, k=2048, device="cuda")["gelu"]()
+    call = calls_of(rows, n=6144, k=2048, device="cuda")["gelu"]
+    assert torch.equal(call(), call())

@@ -128,6 +128,25 @@ def test_an_operand_that_lacks_the_new_rows_is_refused(step):
             op(random(2, 131, K), w, r=r)
 
 
+def test_batches_of_weights_are_checked_against_every_new_a():
+    op, w = wt.linear("x", out="bf16"), random(N, K).expand(2, N, K)
+    with operators_on(SM_90):
+        op(random(2, 4, K), w)
+        assert op(random(1, 8, K), w).shape == (2, 8, N)
+        with pytest.raises(ws.Error):
+            op(random(4, 2, K), w)
+
+
+def test_nothing_is_borrowed_that_would_give_other_bits(planning):
+    drawing, w = wt.linear("x", out="bf16", rounding="stochastic"), random(N, K)
+    with operators_on(SM_90), patch("torch.cuda.is_current_stream_capturing", lambda: False):
+        for rows in (5, 1):
+            calls_of(rows)["codes"]()
+        for rows in (5, 20):
+            drawing(random(rows, K), w, seed=1)
+    assert planning.call_count == 4
+
+
 def test_no_plan_is_resized_past_its_32_bit_offsets(planning):
     op, w = wt.linear("x", out="bf16"), torch.empty(2**20, 8).bfloat16()
     with operators_on(SM_90), patch("torch.cuda.is_current_stream_capturing", lambda: False):

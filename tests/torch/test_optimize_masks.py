@@ -81,7 +81,8 @@ def test_only_a_mask_that_is_causal_or_hides_nothing_is_left_out(device, interpr
 @pytest.mark.parametrize(
     ("make", "is_looked_at"),
     [
-        (lambda flags: torch.where(flags, 0.0, -65504.0), True),
+        (lambda flags: torch.where(flags, 0.0, torch.finfo(torch.float32).min), True),
+        (lambda flags: torch.where(flags, 0.0, -1e5), False),  # a score may outweigh it
         (lambda flags: torch.where(flags, 0.0, -3.0), False),
         (lambda flags: torch.where(flags, 1.0, -torch.inf), False),
         (lambda flags: F.pad(torch.where(flags, 0.0, -torch.inf), [0, 4])[:, :LENGTH], True),

@@ -89,6 +89,7 @@ class Launch:
     """
 
     lends = True  # it gives the bits that the tile for any other number of rows would give
+    fewest_rows = 1  # it can be resized to any from these to `most_rows`
     tile: Tile
     parts: Parts  # of its partial results
 
@@ -144,7 +145,7 @@ class Launch:
         largest = max(math.prod(shape) // 8, *map(_extent, (*job.tensors, *job.results)))
         self._index = tl.int64 if largest >= 2**30 else tl.int32
         self._rows: int = self._size(self.layout.rows)
-        self.most_rows = 0  # that it can be resized to
+        self.most_rows = 0
         if not (knows_rows or is_transposed or self._experts or self.layout.sizes) and self._rows > 1:
             self._rows = Rows(self._rows)
             # Neither an offset nor, for AMD's buffer instructions, a tensor's bytes may outgrow 32 bits.
@@ -234,6 +235,8 @@ class Launch:
 
 
 class ElementwiseLaunch(Launch):
+    fewest_rows = 2  # one row has a kernel of its own, which adds and draws in another order
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.tile = self._tile(job)

@@ -61,8 +61,9 @@ class Pieces:
                 self._steps.append((Clearing(tensors[ends], [tensors[n] for n in writes]), [ends], writes))
         self._leading = len(call.shape) - 1  # dimensions
         has_all_rows = all(each.layout.rows == math.prod(call.shape[:-1]) for each in self._launches)
-        self.most_rows = min(each.most_rows for each in self._launches) * has_all_rows  # that it can be resized to
-        self.lends = all(each.lends for each in self._launches)
+        most = min(each.most_rows for each in self._launches) * has_all_rows
+        self.rows = range(max(each.fewest_rows for each in self._launches), most + 1)  # that it can be resized to
+        self.lends = all(each.lends for each in self._launches) and not operation.program.stochastic
 
     def resized(self, leading: torch.Size) -> "Pieces":
         """For tensors that differ from the call's only in these dimensions, and whose rows lie as far apart."""

@@ -45,7 +45,7 @@ def planned(definition: str, tensors: Sequence[Tensor]) -> tuple[Plan, bool]:
             forget()
         leading, family = tensors[0].shape[:-1], _family(definition, tensors, layouts)
         rows = leading.numel()
-        if (near := family.get(rounded_rows(rows))) and rows <= near.most_rows:
+        if (near := family.get(rounded_rows(rows))) and rows in near.rows:
             plan = near.resized(leading)
         elif key not in _PLANS and (lender := _lender(family, rows)):
             _PLANS[key] = None
@@ -54,7 +54,7 @@ def planned(definition: str, tensors: Sequence[Tensor]) -> tuple[Plan, bool]:
             look_ahead()
             call = Call(load(definition), tensors)
             plan = detour(call, run) or Pieces(call)
-            if isinstance(plan, Pieces) and plan.most_rows and call.shape[:-1] == leading:
+            if isinstance(plan, Pieces) and plan.rows and call.shape[:-1] == leading:
                 family[rounded_rows(rows)] = plan
         _PLANS[key] = plan
         return plan, True
@@ -72,6 +72,8 @@ def _family(definition: str, tensors: Sequence[Tensor], layouts: Sequence[tuple[
     for place, each in enumerate(tensors):
         own = each.shape[:-1]
         if 0 < place < factors:
+            if len(own) > 1:  # its batches would have to be checked
+                return {}
             continue
         if own and own.numel() == rows > 0 and own == leading[-len(own) :] and (len(own) == 1 or each.is_contiguous()):
             kinds[place] = len(own), each.shape[-1], len(own) == 1 and each.stride(), *layouts[place][2:]
@@ -82,7 +84,7 @@ def _family(definition: str, tensors: Sequence[Tensor], layouts: Sequence[tuple[
 
 def _lender(family: Family, rows: int) -> Pieces | None:
     """A graph that is being captured will run again."""
-    able = [own for own, each in family.items() if each.lends and rows <= each.most_rows]
+    able = [own for own, each in family.items() if each.lends and rows in each.rows]
     if not able or torch.cuda.is_current_stream_capturing():
         return None
     return family[min(able, key=lambda own: abs(math.log(own / rows)))]

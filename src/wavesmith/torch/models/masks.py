@@ -24,7 +24,7 @@ _MASK_NAMES = {
     "efficient_attention": "attn_bias",
     "flash_attention_for_cpu": "attn_mask",
 }
-_HIDDEN = torch.finfo(torch.float16).min  # what PyTorch gives cuDNN for False. The other kernels get -inf
+_HIDDEN, _HIDDEN_FROM_CUDNN = (torch.finfo(each).min for each in (torch.bfloat16, torch.float16))  # PyTorch's False
 _BACKWARD_COST = 2.5  # five products, where the forward pass has two
 _SAID = "attn_mask=None, in calls where it is causal or hides nothing"
 _IN_GRAPHS = "a CUDA graph may be replayed with another mask"
@@ -78,7 +78,8 @@ def look_at_masks(fusing: Fusing) -> None:
     """In the joint graph, so that both passes go by one look."""
     calls: dict[Node, list[Node]] = {}
     for node in filter(is_masked, fusing.flow.graph.nodes):
-        calls.setdefault(_mask(_bias(node)), []).append(node)
+        hidden = _HIDDEN_FROM_CUDNN if "cudnn" in str(node.target) else _HIDDEN
+        calls.setdefault(_mask(_bias(node), hidden), []).append(node)
     for mask, own in calls.items():
         if not _is_data(mask):
             continue
@@ -105,16 +106,16 @@ def _bias(call: Node) -> Any:
     return given.get("attn_bias") or given.get("attn_mask")
 
 
-def _mask(bias: Node) -> Node:
+def _mask(bias: Node, hidden: float) -> Node:
     """The flags that PyTorch made it from, and then aligned and expanded. Otherwise it is its own mask."""
     first: Any = bias.args[0] if bias.op == "call_function" and bias.args else None
     if bias.target is aten.expand.default:
-        return _mask(first)
+        return _mask(first, hidden)
     if bias.target is aten.slice.Tensor and first.target is aten.constant_pad_nd.default:
         given, (unpadded, widths, *_) = arguments(bias), first.args
         is_undone = not (given["start"] or any(widths[::2])) and given["step"] == 1
-        return _mask(unpadded) if is_undone and same_shape(shape(bias), shape(unpadded)) else bias
-    if bias.target is aten.where.self and constant(bias.args[1]) == 0 and (constant(bias.args[2]) or 0) <= _HIDDEN:
+        return _mask(unpadded, hidden) if is_undone and same_shape(shape(bias), shape(unpadded)) else bias
+    if bias.target is aten.where.self and constant(bias.args[1]) == 0 and (constant(bias.args[2]) or 0) <= hidden:
         return first
     return bias
 

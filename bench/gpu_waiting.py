@@ -1,6 +1,8 @@
 """How long one MLP makes its user wait, each contender in a process of its own, from empty caches.
 
 python -m bench.gpu_waiting [rising] [falling]
+
+The batch sizes come in that order. The 16 include the first call.
 """
 
 import multiprocessing

@@ -16,11 +16,12 @@ LAUNCH = 2e-6  # seconds that even the smallest kernel adds
 WAIT = 1e-4  # seconds for which a GPU stands idle once the host has waited for it
 MULTIPROCESSORS = 132
 UNSTAGED = 0.15  # with more matrices than the copy engine moves, our product's extra time, as a share of cuBLAS's
-POWER = 0.025  # the same for narrow tiles, in a product that is large enough to meet the card's power limit
+POWER = 0.025  # the same for any product that is large enough to meet the card's power limit
 MANY_ROWS = 1024  # from which one does
 USUAL_WASTE = 0.15  # what cuBLAS, with its tiles of more sizes, wastes too
-LONG_WASTE = 0.02  # the same in a long product, where wider tiles are to be had
 FELT_WASTE = 0.65  # the share of any further waste that shows in our time
+# In a long product cuBLAS wastes only the first. Wasting less than the second, ours wins in a whole model too.
+LONG_WASTE, WINNING_WASTE = 0.02, 0.015
 SHORTEST = 8e-6  # seconds of multiplying. In less, latency hides that waste
 SPARE_TIME = 2  # a product's time over that of its epilogue's traffic
 MARGIN = 1.25  # by which what is saved must outweigh what is spent
@@ -59,10 +60,11 @@ def extra_time(work: Work) -> float:
     load = Load(work.m, work.n * (1 + work.is_gated), work.k * work.itemsize, work.itemsize, MULTIPROCESSORS)
     load = load._replace(is_transposed=work.is_transposed, is_ragged=work.is_grouped)
     is_staged = work.read <= MOST_READ and work.written <= MOST_WRITTEN
-    wasted = 0 if work.is_grouped else max(waste(load) - USUAL_WASTE, 0)
-    share = FELT_WASTE * wasted + POWER * (work.m >= MANY_ROWS)
-    if load.is_long:
-        share = min(share, FELT_WASTE * (waste(load) - LONG_WASTE))
+    wasted = 0 if work.is_grouped else waste(load)
+    if load.is_long and wasted < WINNING_WASTE:
+        share = FELT_WASTE * (wasted - LONG_WASTE)
+    else:
+        share = FELT_WASTE * max(wasted - USUAL_WASTE, 0) + POWER * (work.m >= MANY_ROWS)
     return time * (share + UNSTAGED * (not is_staged))
 
 

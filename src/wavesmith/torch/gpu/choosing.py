@@ -61,7 +61,7 @@ def candidates(job: Job) -> list[Tile]:
         moved=(moved.read + moved.written) / sides,
         multiprocessors=properties_of_device()["multiprocessor_count"],
         is_transposed=w.stride(-1) != 1,
-        calls_functions=any(each.op is Op.CALL for each in walk(each.value for each in operation.program.outputs)),
+        calls_functions=any(each.op is Op.CALL for each in walk(operation.program.roots)),
     )
     target, widest = operation.target, 4 if product.is_scaled else size
     portable = linear_tiles(rows, widest, sides > 1, narrowest, target, not uses_matrix_unit(target))

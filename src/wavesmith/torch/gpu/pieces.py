@@ -20,7 +20,7 @@ from wavesmith.torch.gpu.choosing import linear_launch
 from wavesmith.torch.gpu.expert_kernels import Clearing
 from wavesmith.torch.gpu.launches import ElementwiseLaunch, Job, Launch, Runner, traffic
 
-Layout: TypeAlias = tuple[Shape, Shape, torch.dtype]  # sizes and strides
+Allocation: TypeAlias = tuple[Shape, Shape, torch.dtype]  # sizes and strides
 Step: TypeAlias = tuple[Runner, list[int], list[int]]  # with the places of what it reads and writes
 
 
@@ -123,11 +123,11 @@ def _of_scalar(name: str) -> str:
     return f"scalar.{name}"
 
 
-def _layout(tensor: Tensor) -> Layout:
+def _layout(tensor: Tensor) -> Allocation:
     return tuple(tensor.shape), tensor.stride(), tensor.dtype
 
 
-def _dense(shape: Shape, dtype: torch.dtype) -> Layout:
+def _dense(shape: Shape, dtype: torch.dtype) -> Allocation:
     return shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), dtype
 
 

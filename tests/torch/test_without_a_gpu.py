@@ -1,6 +1,7 @@
 """The GPU path with no GPU: kernels compile for sm_90, and those for gfx942 are checked, emulated and compared."""
 
 import gc
+import sys
 import tomllib
 import weakref
 from pathlib import Path
@@ -14,6 +15,7 @@ from triton_stand_in import operators_on
 import wavesmith as ws
 import wavesmith.torch as wt
 from wavesmith.targets import GFX942, SM_90, TARGETS
+from wavesmith.torch import shortcut
 from wavesmith.torch.gpu.support import uses_matrix_unit
 from wavesmith.torch.gpu.tiles import linear_tiles
 
@@ -152,3 +154,12 @@ def test_a_tile_that_does_not_fit_keeps_no_tensor_alive():
         assert factor() is None
     finally:
         gc.enable()
+
+
+def test_optimize_needs_no_triton_beside_a_gpu_that_is_in_use(monkeypatch):
+    layer = torch.nn.Linear(8, 8)
+    wt.optimize(layer)  # PyTorch's compiler is imported by now
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    shortcut.gpu.cache_clear()
+    assert wt.optimize(layer) is layer

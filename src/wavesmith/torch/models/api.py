@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from itertools import count
 from types import ModuleType
 from typing import Any, TypeVar
@@ -25,7 +26,7 @@ def optimize(model: Model, **options: Any) -> Model:
     """Compiles a module in place and returns it, or returns a compiled function. The options are torch.compile's."""
     if "backend" in options:
         raise Error("optimize is itself a backend of torch.compile; leave `backend` out")
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized() and find_spec("triton"):  # a model on the CPU needs none
         gpu().look_ahead()
     _backend()  # torch.compile too imports Inductor now, and not in the first call
     compiled = torch.compile(_caller(model), backend=backend, **options)
